@@ -8,6 +8,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/adaptive"
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/bounded"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -22,14 +23,14 @@ type capID struct {
 const mostAdaptiveCaps = 20_000
 
 // adaptiveCaps belongs to the process, so that a reload forgets nothing about a backend.
-var adaptiveCaps = bounded.New[capID](mostAdaptiveCaps, (*adaptive.Cap).LastUsed)
+var adaptiveCaps = bounded.New[capID](mostAdaptiveCaps, func(c *adaptive.Cap) int64 { return int64(c.LastUsed()) })
 
 // adapts reports whether the line has adaptive=.
 func (l *line) adapts() bool { return l.conn.least > 0 }
 
 // slotsFor returns how many requests the claim's key may have in progress, on a line that
 // allows it no more than most.
-func (v *visit) slotsFor(l *line, c *zone.Claim, most, now int64) int64 {
+func (v *visit) slotsFor(l *line, c *zone.Claim, most algo.Cost, now clock.Time) algo.Cost {
 	if !l.adapts() || most == 0 || v.app.rehearsal != nil {
 		return most
 	}
@@ -59,9 +60,9 @@ func (v *visit) adapt(status int) {
 			continue
 		}
 		now := v.app.now()
-		if limit, changed := slots.Observe(now, now-c.At, c.Level/algo.Request, outcome); changed {
+		if limit, changed := slots.Observe(now, now.Sub(c.At), c.Level.Requests(), outcome); changed {
 			if entry := v.logLine(l.zone.reporter, zap.DebugLevel, "adaptive cap moved", now); entry != nil {
-				entry.Write(zap.Stringer("key", c.Key), zap.Int64("cap", limit))
+				entry.Write(zap.Stringer("key", c.Key), zap.Int64("cap", int64(limit)))
 			}
 		}
 	}

@@ -160,10 +160,10 @@ func (a *App) banKey(z *liveZone, key table.Key, order status.Order) error {
 	if err != nil { // which would quote it, and it may be the key
 		return apiError(http.StatusBadRequest, "a ban needs a duration from 1ms to ten years, such as 30s, 15m, 1h or 7d")
 	}
-	if err := a.ledger.Ban(clock.Now(), &z.Zone, key, duration.Microseconds()); err != nil {
+	if err := a.ledger.Ban(clock.Now(), &z.Zone, key, clock.FromStd(duration)); err != nil {
 		return ledgerError(err)
 	}
-	a.observer.events.bannedByOperator(z, key, duration.Microseconds())
+	a.observer.events.bannedByOperator(z, key, clock.FromStd(duration))
 	return nil
 }
 

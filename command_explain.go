@@ -160,10 +160,10 @@ func (e *explanation) describe(v *visit, l *line, kind *kindSettings) {
 	switch l.zone.Kind {
 	case zone.Req:
 		text += fmt.Sprintf(" rate=%s burst=%d", declared.Rate, l.claim.Limit-1)
-		if l.claim.Prompt > 1 && l.claim.Prompt >= l.claim.Limit {
+		if l.claim.DelayAbove > 1 && l.claim.DelayAbove >= l.claim.Limit {
 			text += " nodelay"
-		} else if l.claim.Prompt > 1 {
-			text += fmt.Sprintf(" delay=%d", l.claim.Prompt-1)
+		} else if l.claim.DelayAbove > 1 {
+			text += fmt.Sprintf(" delay=%d", l.claim.DelayAbove-1)
 		}
 	case zone.Window:
 		text = fmt.Sprintf("limit_window zone=%s limit=%s window=%s", declared.Name, declared.Limit, declared.Window)

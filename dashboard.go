@@ -211,12 +211,12 @@ func (d *Dashboard) page(period history.Period) ([]byte, error) {
 
 // picture gathers what the dashboard shows.
 func (a *App) picture(period history.Period) dashboard.Picture {
-	picture := dashboard.Picture{Server: a.status(), At: time.Now(), Period: period.String(), Step: clock.Duration(period.Step())}
+	picture := dashboard.Picture{Server: a.status(), At: time.Now(), Period: period.String(), Step: period.Step().Std()}
 	for i, z := range a.observer.zones {
 		shown := dashboard.Zone{Zone: picture.Server.Zones[i], Top: a.survey(z).top(period, dashboard.KeysShown)}
 		steps, _ := z.view.history.Read(clock.Now(), period)
 		for _, step := range steps {
-			shown.Steps = append(shown.Steps, status.Step{Start: time.UnixMicro(step.Start + clock.Skew()), Counts: namedCounts(step.Counts)})
+			shown.Steps = append(shown.Steps, status.Step{Start: step.Start.Add(clock.Skew()).Std(), Counts: namedCounts(step.Counts)})
 		}
 		picture.Zones = append(picture.Zones, shown)
 	}

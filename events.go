@@ -56,9 +56,11 @@ type keyEvent struct {
 	zone *liveZone
 	key  table.Key
 	// client is not valid on a Unix socket, nor for an operator's ban.
-	client            netip.Addr
-	level, limit, ban int64
-	dryRun, manual    bool
+	client         netip.Addr
+	level          algo.Level
+	limit          algo.Cost
+	ban            clock.Duration
+	dryRun, manual bool
 }
 
 type serverEvent struct {
@@ -149,9 +151,9 @@ func (a *announcer) run() {
 func (e *keyEvent) data() map[string]any {
 	data := map[string]any{"zone": e.zone.Name, "key": e.zone.key.Spell(e.key)}
 	if e.name == eventBanned {
-		data["seconds"], data["manual"] = clock.Duration(e.ban).Seconds(), e.manual
+		data["seconds"], data["manual"] = e.ban.Std().Seconds(), e.manual
 	} else {
-		data["used"], data["limit"], data["dry_run"] = float64(e.level)/algo.Request, e.limit, e.dryRun
+		data["used"], data["limit"], data["dry_run"] = e.level.Float(), int64(e.limit), e.dryRun
 	}
 	if e.client.IsValid() {
 		data["client_ip"] = e.client.String()
@@ -171,7 +173,7 @@ func (a *announcer) episodes(v *visit, l *line, c *zone.Claim) {
 	}
 }
 
-func (a *announcer) bannedByOperator(z *liveZone, key table.Key, duration int64) {
+func (a *announcer) bannedByOperator(z *liveZone, key table.Key, duration clock.Duration) {
 	if a.wanted(eventBanned) {
 		enqueue(keyEvents, keyEvent{name: eventBanned, zone: z, key: key, ban: duration, manual: true})
 	}

@@ -38,26 +38,22 @@ func serveSite(t *testing.T, text string) (*App, func(host, path string) *httpte
 	}
 }
 
-func TestOnlyALoneSimpleHandlerTakesTheShortWay(t *testing.T) {
+func TestOneLineLimitsSitesOfEveryShape(t *testing.T) {
 	const line = "limit_req zone=a rate=1r/m\n"
-	for site, want := range map[string]bool{
-		line: true,
-		line + "}\nhttp://b.localhost {\n" + line + "deny all": true,
-		line + "deny 192.0.2.9":                                false,
-		line + "handle /a {\n" + line + "}":                    false,
-		line + "handle_errors {\n" + line + "}":                false,
-		line + "limit_headers x-ratelimit":                     false,
-		line + "@a limit_var $uri /a\nrespond @a 403":          false,
-		"limit_req zone=a rate=1r/m key=$host":                 false,
+	for _, site := range []string{
+		line,
+		line + "}\nhttp://b.localhost {\n" + line + "deny all",
+		line + "deny 192.0.2.9",
+		line + "handle /a {\n" + line + "}",
+		line + "handle_errors {\n" + line + "}",
+		line + "limit_headers x-ratelimit",
+		line + "@a limit_var $uri /a\nrespond @a 403",
+		"limit_req zone=a rate=1r/m key=$host",
 	} {
 		t.Run(site, func(t *testing.T) {
-			app, get := serveSite(t, "http://a.localhost {\n"+site+"\n}")
-			got := false
-			for _, h := range app.handlers {
-				got = got || h.express != nil
-			}
-			if first, second := get("a.localhost", "/").Code, get("a.localhost", "/").Code; got != want || first != 200 || second != 503 {
-				t.Errorf("short way: %t; answers %d and %d", got, first, second)
+			_, get := serveSite(t, "http://a.localhost {\n"+site+"\n}")
+			if first, second := get("a.localhost", "/").Code, get("a.localhost", "/").Code; first != 200 || second != 503 {
+				t.Errorf("answers %d and %d", first, second)
 			}
 		})
 	}
@@ -140,7 +136,7 @@ func TestFullWaitingRoomRefusesAndChargesNothing(t *testing.T) {
 	}
 }
 
-func TestFloodIsAnsweredAlikeOnBothWays(t *testing.T) {
+func TestFloodIsAnsweredAlikeThroughout(t *testing.T) {
 	app, get := serveSite(t, `http://a.localhost {
 		limit_req zone=a rate=1r/d
 		handle_errors {
@@ -155,7 +151,7 @@ func TestFloodIsAnsweredAlikeOnBothWays(t *testing.T) {
 			t.Fatalf("request %d: %d %q %v", i, response.Code, response.Body, response.Header())
 		}
 	}
-	if results := app.zones["a"].Stats().Results; results[zone.Rejected] != flood || app.handlers[0].express == nil {
+	if results := app.zones["a"].Stats().Results; results[zone.Rejected] != flood {
 		t.Errorf("counted %v", results)
 	}
 }

@@ -3,7 +3,6 @@ package limits
 import (
 	"net/http"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/ratefields"
@@ -43,7 +42,7 @@ func (v *visit) tightest() (tightest *zone.Claim) {
 }
 
 // recovery returns how long it takes until the key may do more than now.
-func recovery(c *zone.Claim) int64 {
+func recovery(c *zone.Claim) clock.Duration {
 	if c.Outcome == zone.Admitted {
 		return c.Reset
 	}
@@ -59,24 +58,24 @@ func (v *visit) writeLimitHeaders(header http.Header) {
 	if c == nil {
 		return
 	}
-	state := ratefields.State{Limit: c.Limit, Remaining: c.Remaining(), Reset: -1}
+	state := ratefields.State{Limit: int64(c.Limit), Remaining: int64(c.Remaining()), Reset: -1}
 	wait := recovery(c)
 	if v.headers == headersXRateLimit {
-		if wait != algo.Never {
-			state.Reset = seconds(c.At + clock.Skew() + wait)
+		if wait != clock.Never {
+			state.Reset = seconds(c.At.Add(clock.Skew()).Add(wait).Sub(0))
 		}
 		ratefields.WriteX(header, state)
 		return
 	}
-	if wait != algo.Never {
-		state.Reset = seconds(max(0, c.At+wait-v.app.now()))
+	if wait != clock.Never {
+		state.Reset = seconds(max(0, c.At.Add(wait).Sub(v.app.now())))
 	}
-	var window int64
+	var window clock.Duration
 	if c.Zone.Kind == zone.Req {
-		window = c.Rate.Wait(c.Limit * algo.Request)
+		window = c.Rate.Wait(c.Limit.Level())
 	} else {
 		start, end := c.Zone.Window.Bounds(c.At)
-		window = end - start
+		window = end.Sub(start)
 	}
 	drafts[v.headers].Write(header, c.Zone.Name, seconds(window), state)
 }

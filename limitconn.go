@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -15,7 +16,7 @@ type connRules struct {
 	queue   int
 	timeout time.Duration
 	// least is adaptive=, or 0 for a cap that does not move.
-	least int64
+	least algo.Cost
 }
 
 func (c *compiler) limitConn(conn *config.Conn, at nginx.Position) (*line, error) {
@@ -23,7 +24,7 @@ func (c *compiler) limitConn(conn *config.Conn, at nginx.Position) (*line, error
 	if err != nil {
 		return nil, err
 	}
-	l.conn = connRules{queue: int(conn.Queue), timeout: cmp.Or(time.Duration(conn.Timeout), time.Minute), least: conn.Adaptive}
+	l.conn = connRules{queue: int(conn.Queue), timeout: cmp.Or(time.Duration(conn.Timeout), time.Minute), least: algo.Cost(conn.Adaptive)}
 	l.claim.Limit, l.tier, err = c.number(l, conn.Limit)
 	return l, err
 }
@@ -37,7 +38,7 @@ func (v *visit) limitConn(l *line, settings *settings) *refusal {
 	}
 	v.holdsSlots = true
 	if c.Covered && l.adapts() { // an outer block's slot serves only if it is within this line's cap
-		c.Covered = c.Level <= v.slotsFor(l, c, c.Limit, now)*algo.Request
+		c.Covered = c.Level <= v.slotsFor(l, c, c.Limit, now).Level()
 	}
 	if !c.Covered && !v.acquire(l, c, now) {
 		if l.conn.queue > 0 && v.HTTP.Context().Err() != nil {
@@ -53,9 +54,9 @@ func (v *visit) limitConn(l *line, settings *settings) *refusal {
 	return refused
 }
 
-func (v *visit) acquire(l *line, c *zone.Claim, now int64) bool {
+func (v *visit) acquire(l *line, c *zone.Claim, now clock.Time) bool {
 	most := c.Limit
-	try := func(now int64) bool {
+	try := func(now clock.Time) bool {
 		c.Limit = v.slotsFor(l, c, most, now)
 		return v.app.ledger.Acquire(now, c) == zone.Admitted
 	}

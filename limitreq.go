@@ -3,6 +3,8 @@ package limits
 import (
 	"errors"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -14,15 +16,15 @@ func (c *compiler) limitReq(req *config.Req, at nginx.Position) (*line, error) {
 		return nil, err
 	}
 	// nginx's excess leaves out the request itself, and a claim's level counts it.
-	l.claim.Limit, l.claim.Prompt = req.Burst+1, req.Delay+1
+	l.claim.Limit, l.claim.DelayAbove = algo.Cost(req.Burst+1), algo.Cost(req.Delay+1)
 	if req.NoDelay {
-		l.claim.Prompt = l.claim.Limit
+		l.claim.DelayAbove = l.claim.Limit
 	}
 	return l, nil
 }
 
 // delay holds back an admitted request. A client that leaves meanwhile gets no refund.
-func (v *visit) delay(wait int64, by *line, settings *settings) *refusal {
+func (v *visit) delay(wait clock.Duration, by *line, settings *settings) *refusal {
 	if v.app.rehearsal != nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -39,16 +40,16 @@ func (c *compiler) newLine(use config.Use, kind zone.Kind, charge config.Charge,
 	if z.tier != nil {
 		l.needs |= z.tier.Needs
 	}
-	l.claim = zone.Claim{Zone: &z.Zone, Rate: z.Rate, Limit: z.Limit, Ban: time.Duration(charge.Ban).Microseconds()}
+	l.claim = zone.Claim{Zone: &z.Zone, Rate: z.Rate, Limit: z.Limit, Ban: clock.FromStd(time.Duration(charge.Ban))}
 	c.app.saved.noteBan(&z.Zone, l.claim.Ban)
 	l.claim.Cost, l.cost, err = c.number(l, cmp.Or(charge.Cost, "1"))
 	return l, err
 }
 
 // number compiles a line's parameter that is a number or else a variable.
-func (c *compiler) number(l *line, value config.Value) (int64, *variables.Template, error) {
+func (c *compiler) number(l *line, value config.Value) (algo.Cost, *variables.Template, error) {
 	if n, fixed := config.Whole(value); fixed {
-		return n, nil, nil
+		return algo.Cost(n), nil, nil
 	}
 	template, err := c.app.variables.Compile(string(value))
 	if err == nil {
@@ -60,7 +61,7 @@ func (c *compiler) number(l *line, value config.Value) (int64, *variables.Templa
 // claim adds the line's claim for the request, and returns it. It returns nil if the line does
 // not apply, or has a fault, in which case the request is refused unless this is a dry run.
 // The claims from beside on belong to the same decision.
-func (v *visit) claim(l *line, settings *settings, beside int, now int64) (*zone.Claim, *refusal) {
+func (v *visit) claim(l *line, settings *settings, beside int, now clock.Time) (*zone.Claim, *refusal) {
 	kind := &settings.kinds[l.zone.Kind]
 	if l.match != nil {
 		if matches, err := l.match.MatchWithError(v.HTTP); err != nil {
@@ -94,7 +95,6 @@ func (v *visit) claim(l *line, settings *settings, beside int, now int64) (*zone
 		}
 		return nil, refused
 	}
-	l.zone.Expect(c.Key.Hash())
 	v.lines = append(v.lines, l)
 	c.DryRun, c.WantsReset = kind.dryRun == on, settings.headers > headersOff
 	if c.Charge = c.Cost; last > 0 {
@@ -107,7 +107,7 @@ func (v *visit) claim(l *line, settings *settings, beside int, now int64) (*zone
 func (v *visit) evaluate(l *line, c *zone.Claim) {
 	if l.cost != nil {
 		cost, _ := config.Whole(l.cost.Value(&v.Request))
-		c.Cost = min(max(cost, 1), algo.MaxLimit+1)
+		c.Cost = min(max(algo.Cost(cost), 1), algo.MaxLimit+1)
 	}
 	if l.tier == nil {
 		return
@@ -117,8 +117,9 @@ func (v *visit) evaluate(l *line, c *zone.Claim) {
 	var usable bool
 	if l.zone.Kind == zone.Req {
 		c.Rate, usable = config.Rate(value)
-	} else if c.Limit, usable = config.Whole(value); c.Limit > algo.MaxLimit {
-		c.Limit = algo.MaxLimit
+	} else {
+		limit, ok := config.Whole(value)
+		c.Limit, usable = min(algo.Cost(limit), algo.MaxLimit), ok
 	}
 	if !usable && v.Err == nil {
 		v.Err = fmt.Errorf("the variable that gives zone %q its limit holds no usable value; give its map a default", l.zone.Name)

@@ -89,7 +89,7 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 	if a.NearPercent = cmp.Or(a.NearPercent, 80); a.NearPercent < 1 || a.NearPercent > 100 {
 		return errors.New("near_percent must be from 1 to 100")
 	}
-	a.variables = variables.Set{ServerName: a.serverName, Now: func() time.Time { return time.UnixMicro(a.now() + clock.Skew()) }}
+	a.variables = variables.Set{ServerName: a.serverName, Now: func() time.Time { return a.now().Add(clock.Skew()).Std() }}
 	if err := a.variables.Define(a.Geos, a.Maps); err != nil {
 		return err
 	}
@@ -138,9 +138,6 @@ func (a *App) start() error {
 	if !a.roaming {
 		markLoneHandlers(a.handlers)
 	}
-	for _, h := range a.handlers {
-		h.express = h.expressLine()
-	}
 	if a.rehearsal != nil {
 		return nil
 	}
@@ -173,7 +170,7 @@ func (a *App) Cleanup() error {
 	return err
 }
 
-func (a *App) now() int64 {
+func (a *App) now() clock.Time {
 	if a.rehearsal != nil {
 		return a.rehearsal.now
 	}
@@ -192,8 +189,7 @@ type Handler struct {
 	scope     *scope
 	locations *location.Tree[*scope]
 	// alone is set if its requests meet nothing else of ours, so that nothing needs passing on.
-	alone   bool
-	express *line
+	alone bool
 }
 
 // CaddyModule returns the Caddy module information.
@@ -228,10 +224,10 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 // under the next handler: a small site just fits a goroutine's 8 kB, and a stack that outgrows
 // them is copied twice for each garbage collection.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	step, err := h.serveAtOnce(w, r)
-	if step == usualWay {
-		step, err = h.serve(w, r, next)
+	if err := h.app.await(); err != nil {
+		return unavailable(err, 0).asError()
 	}
+	step, err := h.serve(w, r, next)
 	if step == answered {
 		return err
 	}
@@ -246,7 +242,6 @@ type step uint8
 
 const (
 	answered step = iota
-	usualWay
 	passOn
 )
 

@@ -9,10 +9,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/history"
-	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -80,7 +78,7 @@ func (o *observer) keepHistory() {
 		for _, z := range o.zones {
 			z.view.history.Advance(clock.Now())
 		}
-		if !sleep(o.app.running, history.Minute-clock.Now()%history.Minute) {
+		if !sleep(o.app.running, history.Minute-clock.Duration(clock.Now())%history.Minute) {
 			return
 		}
 	}
@@ -116,17 +114,10 @@ func (o *observer) claim(v *visit, l *line, c *zone.Claim) {
 	}
 }
 
-// refusedAgain is claim for a client address that is refused with nothing new to tell.
-func (*observer) refusedAgain(l *line, key table.Key) {
-	if view := &l.zone.view; view.zonePast != nil {
-		view.history.Sketch().Add(key, zone.Rejected, l.claim.Limit)
-	}
-}
-
 // beginsFull notes that the zone lacks room, and reports whether it has had enough for some time.
-func (p *zonePast) beginsFull(now int64) bool {
+func (p *zonePast) beginsFull(now clock.Time) bool {
 	const quiet = 10 * 60
-	second, last := now/algo.Second, p.lastFull.Load()
+	second, last := now.Std().Unix(), p.lastFull.Load()
 	return second > last && p.lastFull.CompareAndSwap(last, second) && second-last >= quiet
 }
 

@@ -8,15 +8,15 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // refusal is why a request goes no further. Nil lets it go on.
 type refusal struct {
 	status int
 	zone   *liveZone
-	// wait is how long the client should stay away, in microseconds; 0 or algo.Never promise nothing.
-	wait  int64
+	// wait is how long the client should stay away, in microseconds; 0 or clock.Never promise nothing.
+	wait  clock.Duration
 	cause error
 }
 
@@ -33,7 +33,7 @@ var (
 	errLimited = errors.New("refused by a limit")
 )
 
-func unavailable(cause error, wait int64) *refusal {
+func unavailable(cause error, wait clock.Duration) *refusal {
 	return &refusal{status: http.StatusServiceUnavailable, wait: wait, cause: cause}
 }
 
@@ -41,13 +41,13 @@ func unverified(r *http.Request) bool { return r.TLS != nil && !r.TLS.HandshakeC
 
 // retryAfter returns the wait in whole seconds, rounded up, or "" if there is none to promise.
 func (r *refusal) retryAfter() string {
-	if r.wait == 0 || r.wait == algo.Never {
+	if r.wait == 0 || r.wait == clock.Never {
 		return ""
 	}
 	return strconv.FormatInt(seconds(r.wait), 10)
 }
 
-func seconds(micros int64) int64 { return (micros-1)/algo.Second + min(micros, 1) }
+func seconds(micros clock.Duration) int64 { return int64((micros-1)/clock.Second + min(micros, 1)) }
 
 // describe puts the refusal in the response's header and in the request's variables.
 func (r *refusal) describe(header http.Header, vars map[string]any) {

@@ -15,6 +15,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/offline"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -24,7 +25,7 @@ import (
 // the app from contacting a store, opening saved state, watching files, logging and waiting.
 type rehearsal struct {
 	// now is the time of the request.
-	now int64
+	now clock.Time
 
 	enter func(v *visit, rules *scope, settings *settings, main bool)
 	// judged hears of every claim, also one that fits in a decision that refuses.

@@ -8,11 +8,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/caddylimits/caddy-limits/internal/accesslog"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/offline"
 	"github.com/caddylimits/caddy-limits/internal/replay"
@@ -36,7 +36,7 @@ type replayer struct {
 
 	counts      replay.Counts
 	tallies     map[*liveZone]*replay.Tally
-	first       int64
+	first       clock.Time
 	denials     int64
 	late, stray int64
 	combined    bool
@@ -106,11 +106,11 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 		r.stray++
 		return nil
 	}
-	if e.At < r.now {
+	if clock.Time(e.At) < r.now {
 		r.late++
 	}
-	r.now, r.first = max(r.now, e.At), cmp.Or(r.first, e.At)
-	r.ledger.Begin(r.now, e.At+e.Duration)
+	r.now, r.first = max(r.now, clock.Time(e.At)), cmp.Or(r.first, clock.Time(e.At))
+	r.ledger.Begin(r.now, clock.Time(e.At+e.Duration))
 	r.met, r.denied = r.met[:0], false
 	outcome, err := server.Run(r.requestFor(e, host))
 	if err != nil {
@@ -186,7 +186,7 @@ func (r *replayer) report(skipped accesslog.Skipped) *replay.Report {
 		Unreadable: skipped.Unreadable, FirstUnreadable: skipped.First, Notes: r.notes(skipped),
 	}
 	if r.counts.Requests > 0 {
-		report.From, report.To = time.UnixMicro(r.first).UTC(), time.UnixMicro(r.now).UTC()
+		report.From, report.To = r.first.Std().UTC(), r.now.Std().UTC()
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.app.zones)) {
 		z := r.app.zones[name]

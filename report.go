@@ -1,8 +1,6 @@
 package limits
 
 import (
-	"sync/atomic"
-
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -38,7 +36,7 @@ type reporter struct {
 	level  zapcore.Level // the logger's, which is slow to ask for
 	budget logbudget.Budget
 	// warnedFull is when a zone was last said to be full.
-	warnedFull atomic.Int64
+	warnedFull clock.AtomicTime
 }
 
 func newReporter(logger *zap.Logger) *reporter {
@@ -48,7 +46,7 @@ func newReporter(logger *zap.Logger) *reporter {
 }
 
 // logLine starts a line about the request, or returns nil if none is to be written.
-func (v *visit) logLine(r *reporter, level zapcore.Level, message string, now int64) *zapcore.CheckedEntry {
+func (v *visit) logLine(r *reporter, level zapcore.Level, message string, now clock.Time) *zapcore.CheckedEntry {
 	if v.app.rehearsal != nil || level < r.level || !r.budget.Allow(now) {
 		return nil
 	}
@@ -94,9 +92,9 @@ func (v *visit) observe(l *line, c *zone.Claim) {
 	v.app.observer.claim(v, l, c)
 }
 
-func (z *liveZone) warnFull(now int64) {
-	const every = 60 * algo.Second
-	if last := z.reporter.warnedFull.Load(); now-last >= every && z.reporter.warnedFull.CompareAndSwap(last, now) {
+func (z *liveZone) warnFull(now clock.Time) {
+	const every = 60 * clock.Second
+	if last := z.reporter.warnedFull.Load(); now.Sub(last) >= every && z.reporter.warnedFull.CompareAndSwap(last, now) {
 		stats := z.Stats()
 		z.reporter.logger.Warn("zone is full; give it a larger size", zap.Int64("size", z.Size),
 			zap.Int64("keys", stats.Entries), zap.Uint64("evicted", stats.Evicted), zap.Uint64("coarsened", stats.Coarsened))
@@ -124,10 +122,10 @@ func (v *visit) logResult(l *line, c *zone.Claim, result zone.Result, level logL
 		fields = append(fields, zap.Float64("excess", float64(max(0, c.Level-algo.Request)/1000)/1000))
 	}
 	if delayed {
-		fields = append(fields, zap.Duration("delay", clock.Duration(c.Wait)))
+		fields = append(fields, zap.Duration("delay", c.Wait.Std()))
 	}
 	if c.Onset&zone.Banned != 0 {
-		fields = append(fields, zap.Duration("ban", clock.Duration(l.claim.Ban)))
+		fields = append(fields, zap.Duration("ban", l.claim.Ban.Std()))
 	}
 	entry.Write(v.logFields(fields...)...)
 }

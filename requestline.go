@@ -4,12 +4,12 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 var (
-	notAPath   = &refusal{status: http.StatusBadRequest, wait: algo.Never, cause: errors.New("the request target is not a path")}
-	notAMethod = &refusal{status: http.StatusBadRequest, wait: algo.Never, cause: errors.New("the method is not in capital letters")}
+	notAPath   = &refusal{status: http.StatusBadRequest, wait: clock.Never, cause: errors.New("the request target is not a path")}
+	notAMethod = &refusal{status: http.StatusBadRequest, wait: clock.Never, cause: errors.New("the method is not in capital letters")}
 )
 
 // checkRequestLine refuses what nginx refuses and Go lets in, where a backend would see more than

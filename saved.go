@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/saved"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -22,7 +23,7 @@ type savedQuotas struct {
 
 // noteBan tells of a line's ban=. With a long one, a file that cannot be had stops the start
 // instead of failing at the first ban.
-func (s *savedQuotas) noteBan(z *zone.Zone, length int64) {
+func (s *savedQuotas) noteBan(z *zone.Zone, length clock.Duration) {
 	s.longBans = s.longBans || saved.KeepsBan(z, length)
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -91,7 +91,7 @@ func (s *Selection) Provision(ctx caddy.Context) error {
 // prospect is what a request can expect from an upstream. The zero value is to go at once.
 type prospect struct {
 	refused bool
-	wait    int64
+	wait    clock.Duration
 }
 
 func (p prospect) compare(other prospect) int {
@@ -148,13 +148,13 @@ func selectByWeight(policy *reverseproxy.WeightedRoundRobinSelection, pool, cand
 	return candidates[0]
 }
 
-func (s *Selection) prospectAt(upstream *reverseproxy.Upstream, r *http.Request, now int64) prospect {
+func (s *Selection) prospectAt(upstream *reverseproxy.Upstream, r *http.Request, now clock.Time) prospect {
 	t := s.transport
 	chosen, fixed := t.fixed[upstream]
 	if !fixed || t.readsRequest || pauses.Any(now) {
 		var usable bool
 		if r, chosen, usable = s.direct(r, upstream); !usable {
-			return prospect{refused: true, wait: algo.Never}
+			return prospect{refused: true, wait: clock.Never}
 		}
 	}
 	vars, _ := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
@@ -202,13 +202,13 @@ func (s *Selection) direct(r *http.Request, upstream *reverseproxy.Upstream) (_ 
 }
 
 // peek returns what a line would do to the request, and charges nothing.
-func (v *visit) peek(l *line, settings *settings, now int64) prospect {
+func (v *visit) peek(l *line, settings *settings, now clock.Time) prospect {
 	if settings.kinds[l.zone.Kind].dryRun == on {
 		return prospect{}
 	}
 	c, refused := v.claim(l, settings, len(v.claims), now)
 	if refused != nil {
-		return prospect{refused: true, wait: algo.Never}
+		return prospect{refused: true, wait: clock.Never}
 	} else if c == nil {
 		return prospect{}
 	}
@@ -218,9 +218,9 @@ func (v *visit) peek(l *line, settings *settings, now int64) prospect {
 		return prospect{refused: c.Outcome == zone.Refused, wait: c.Wait}
 	}
 	// Nobody knows when a slot comes free, so each place in the queue counts as a short wait.
-	const turn = algo.Second / 10
+	const turn = clock.Second / 10
 	ahead := c.Zone.QueueLength(&c.Key)
-	return prospect{refused: ahead >= l.conn.queue || c.Limit == 0, wait: int64(ahead+1) * turn}
+	return prospect{refused: ahead >= l.conn.queue || c.Limit == 0, wait: clock.Duration(ahead+1) * turn}
 }
 
 // Interface guards

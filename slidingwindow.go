@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -43,7 +43,7 @@ func (v *visit) awaitTurn(claims []zone.Claim) (outcome zone.Outcome) {
 	}) {
 		return outcome
 	}
-	blocked.Verdict = zone.Verdict{Outcome: zone.Refused, At: v.app.now(), Wait: algo.Second}
+	blocked.Verdict = zone.Verdict{Outcome: zone.Refused, At: v.app.now(), Wait: clock.Second}
 	if v.HTTP.Context().Err() == nil {
 		blocked.Count()
 	}

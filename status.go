@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/status"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -43,7 +42,7 @@ func (z *liveZone) status() status.Zone {
 	}
 	return status.Zone{
 		Name: z.Name, Type: z.Kind.String(), Key: z.declared.Key, Limit: limit, Shared: z.Shared,
-		Counts: namedCounts(stats.Results), DelaySeconds: float64(stats.Delayed) / algo.Second,
+		Counts: namedCounts(stats.Results), DelaySeconds: stats.Delayed.Seconds(),
 		Keys: stats.Entries, Capacity: stats.Capacity, Bytes: stats.Bytes, Size: z.Size,
 		Evicted: stats.Evicted, Coarsened: stats.Coarsened, InFlight: stats.InFlight, Queued: stats.Queued,
 	}

@@ -130,7 +130,7 @@ func (s survey) name(key table.Key) status.Name {
 
 // limit returns the key's limit, or 0. Unless the zone has one for all keys, it depends on the
 // request, and is known only for keys that came near it.
-func (s survey) limit(key table.Key) int64 {
+func (s survey) limit(key table.Key) algo.Cost {
 	if s.zone.Limit > 0 {
 		return s.zone.Limit
 	}
@@ -151,8 +151,8 @@ func (s survey) nearness(usage zone.Usage) float64 {
 
 func (s survey) describe(usage zone.Usage) status.Key {
 	return status.Key{
-		Name: s.name(usage.Key), Used: usage.Used, Limit: s.limit(usage.Key), Near: s.nearness(usage) > 0,
-		Over: usage.Refused, BanSeconds: math.Ceil(float64(usage.BanLeft) / algo.Second),
+		Name: s.name(usage.Key), Used: usage.Used, Limit: int64(s.limit(usage.Key)), Near: s.nearness(usage) > 0,
+		Over: usage.Refused, BanSeconds: math.Ceil(usage.BanLeft.Seconds()),
 	}
 }
 

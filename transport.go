@@ -47,7 +47,6 @@ type Transport struct {
 	proxy    *reverseproxy.Handler
 	fixed    map[*reverseproxy.Upstream]variables.Upstream // those without placeholders
 	scope    *scope
-	express  *expressWay
 	breaker  outbound.Breaker
 	tenancy  tenancy
 	reporter *reporter
@@ -114,7 +113,7 @@ func (t *Transport) compile(ctx caddy.Context) (err error) {
 		return t.Pause.At.Errorf("pause: credential: %w", err)
 	}
 	t.adapts = slices.ContainsFunc(lines, (*line).adapts)
-	t.readsRequest, t.express = slices.ContainsFunc(lines, (*line).readsRequest), t.expressWay()
+	t.readsRequest = slices.ContainsFunc(lines, (*line).readsRequest)
 	return checkAddressIsSound(ctx, c.clientAt)
 }
 
@@ -210,3 +209,8 @@ var (
 	_ reverseproxy.BufferedTransport                   = (*Transport)(nil)
 	_ reverseproxy.RequestHeaderOpsTransport           = (*Transport)(nil)
 )
+
+// readsRequest reports whether an outbound line depends on more than the upstream.
+func (l *line) readsRequest() bool {
+	return l.zone.declared.Key != upstreamKey || l.tier != nil || l.cost != nil
+}

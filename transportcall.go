@@ -13,7 +13,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -30,7 +29,7 @@ type call struct {
 	// upload is the request's body, if it is still coming from the client and its faults matter.
 	upload *upload
 	// patience is how long the request may still wait for pauses to end.
-	patience int64
+	patience clock.Duration
 }
 
 // answer is the result of one attempt: a response, an error, or our own refusal.
@@ -41,7 +40,7 @@ type answer struct {
 	// status is what the attempt says about the upstream: 502 for an error, or outbound.NoAnswer.
 	status int
 	// pause is how long the upstream asked to be left alone.
-	pause int64
+	pause clock.Duration
 }
 
 var (
@@ -110,12 +109,12 @@ func (c *call) admit(r *http.Request) (v *visit, ticket outbound.Ticket, refused
 	for {
 		v = c.visit(r)
 		if refused = c.awaitUpstream(v); refused == nil {
-			refused = c.limit(v)
+			refused = v.limit(c.scope, &c.scope.settings)
 		}
 		// A pause may have begun while the request waited. It must then meet the limits again, or
 		// all who waited would go at once when the pause ends.
 		if now := c.app.now(); refused == nil && c.pauseLeft(v, now) == 0 {
-			var wait int64
+			var wait clock.Duration
 			if c.upstream != nil {
 				ticket, wait = c.upstream.Begin(now)
 			}
@@ -164,7 +163,7 @@ func (c *call) awaitUpstream(v *visit) *refusal {
 
 // peekUpstream returns the refusal that a breaker or a pause has for the request now, or else how
 // long it must wait.
-func (t *Transport) peekUpstream(v *visit, upstream *outbound.Upstream, patience int64) (*refusal, int64) {
+func (t *Transport) peekUpstream(v *visit, upstream *outbound.Upstream, patience clock.Duration) (*refusal, clock.Duration) {
 	now := t.app.now()
 	pause := t.pauseLeft(v, now)
 	if t.Breaker != nil && upstream != nil {
@@ -232,7 +231,7 @@ func (c *call) reportBreaker(change outbound.Change) {
 	}
 	if allowed && change == outbound.Opened {
 		c.reporter.logger.Warn("breaker opened", upstream,
-			zap.Int64("failures", c.breaker.Failures), zap.Duration("cooldown", clock.Duration(c.breaker.Cooldown)))
+			zap.Int64("failures", c.breaker.Failures), zap.Duration("cooldown", c.breaker.Cooldown.Std()))
 	} else if allowed {
 		c.reporter.logger.Info("breaker closed", upstream)
 	}
@@ -250,7 +249,7 @@ func (c *call) refuse(r *http.Request, refused refusal) (*http.Response, error) 
 		panic(http.ErrAbortHandler)
 	}
 	// Nobody knows when a slot comes free, but a client that is told nothing asks again at once.
-	refused.wait = cmp.Or(refused.wait, algo.Second)
+	refused.wait = cmp.Or(refused.wait, clock.Second)
 	header := http.Header{"Content-Length": {"0"}}
 	refused.describe(header, c.vars)
 	for cause, word := range upstreamResults {

@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
@@ -67,7 +68,7 @@ const (
 	mostRetryBody   = 1 << 30
 )
 
-func micros(d caddy.Duration) int64 { return time.Duration(d).Microseconds() }
+func micros(d caddy.Duration) clock.Duration { return clock.FromStd(time.Duration(d)) }
 
 // complete fills in the defaults and checks the values.
 func (t *Transport) complete() error {

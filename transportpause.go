@@ -82,7 +82,7 @@ func (t *tenancy) of(v *visit) table.Key {
 }
 
 // pauseLeft returns how long the request's upstream still wants none like it.
-func (t *Transport) pauseLeft(v *visit, now int64) int64 {
+func (t *Transport) pauseLeft(v *visit, now clock.Time) clock.Duration {
 	if t.Pause.Off || !pauses.Any(now) {
 		return 0
 	}
@@ -90,8 +90,8 @@ func (t *Transport) pauseLeft(v *visit, now int64) int64 {
 }
 
 // obey starts the pause that a response asks for, if any, and returns its length.
-func (t *Transport) obey(v *visit, response *http.Response) int64 {
-	asked := ratefields.Wait(response.StatusCode, response.Header, time.Now).Microseconds()
+func (t *Transport) obey(v *visit, response *http.Response) clock.Duration {
+	asked := clock.FromStd(ratefields.Wait(response.StatusCode, response.Header, time.Now))
 	if asked == 0 {
 		return 0
 	}
@@ -99,7 +99,7 @@ func (t *Transport) obey(v *visit, response *http.Response) int64 {
 	if pauses.Add(t.tenancy.of(v), v.Upstream.Address, now, asked, most) {
 		if entry := v.logLine(t.reporter, zap.WarnLevel, "upstream asked for a pause", now); entry != nil {
 			entry.Write(v.logFields(zap.Int("status", response.StatusCode),
-				zap.Duration("asked", clock.Duration(asked)), zap.Duration("pause", clock.Duration(min(asked, most))))...)
+				zap.Duration("asked", asked.Std()), zap.Duration("pause", min(asked, most).Std()))...)
 		}
 	}
 	return min(asked, most)

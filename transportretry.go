@@ -82,23 +82,23 @@ func (c *call) neverSent(a answer) bool {
 }
 
 // backoff returns the wait before a retry, and takes the retry from the budget if it is allowed.
-func (c *call) backoff(retry int64, last answer) (wait int64, allowed bool) {
+func (c *call) backoff(retry int64, last answer) (wait clock.Duration, allowed bool) {
 	now, most := c.app.now(), micros(c.Retry.Max)
 	wait = max(outbound.Backoff(retry, micros(c.Retry.Base), most), last.pause)
 	if last.response != nil {
 		asked, _ := ratefields.RetryAfter(last.response.Header, time.Now())
-		wait = max(wait, asked.Microseconds())
+		wait = max(wait, clock.FromStd(asked))
 	}
 	return wait, wait <= most && c.upstream.Wait(now) == 0 && c.upstream.Spend(now, c.Retry.Budget)
 }
 
-func (c *call) logRetry(last answer, wait int64) {
+func (c *call) logRetry(last answer, wait clock.Duration) {
 	if logger := c.reporter.logger; logger.Level() <= zap.InfoLevel && c.reporter.budget.Allow(c.app.now()) {
 		cause := zap.Error(last.err)
 		if last.err == nil {
 			cause = zap.Int("status", last.status)
 		}
-		logger.Info("retrying request", zap.String("upstream", c.chosen.Address), cause, zap.Duration("delay", clock.Duration(wait)))
+		logger.Info("retrying request", zap.String("upstream", c.chosen.Address), cause, zap.Duration("delay", wait.Std()))
 	}
 }
 

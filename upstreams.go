@@ -64,7 +64,7 @@ func (t *Transport) upstreamStatuses() []upstreamStatus {
 
 	var statuses []upstreamStatus
 	for _, address := range slices.Compact(addresses) {
-		status := upstreamStatus{Address: address, Pauses: paused[address].Tenants, LongestPause: clock.Duration(paused[address].Longest)}
+		status := upstreamStatus{Address: address, Pauses: paused[address].Tenants, LongestPause: paused[address].Longest.Std()}
 		if t.Breaker != nil {
 			status.Breaker = outbound.StateClosed
 			if state := upstreams.Find(outbound.ID{Address: address, Breaker: t.breaker}); state != nil {
@@ -76,7 +76,7 @@ func (t *Transport) upstreamStatuses() []upstreamStatus {
 	return statuses
 }
 
-func (t *Transport) troubled(paused map[string]outbound.Paused, now int64) []string {
+func (t *Transport) troubled(paused map[string]outbound.Paused, now clock.Time) []string {
 	const most = 100
 	addresses := slices.Collect(maps.Keys(paused))
 	for id, state := range upstreams.Snapshot() {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -27,7 +28,7 @@ func enterWaitingRoom() bool {
 func leaveWaitingRoom() { waiting.Add(-1) }
 
 // hold keeps a request waiting for so many microseconds.
-func hold(ctx context.Context, wait int64) *refusal {
+func hold(ctx context.Context, wait clock.Duration) *refusal {
 	if !enterWaitingRoom() {
 		return unavailable(errWaitingRoomFull, wait)
 	}
@@ -39,8 +40,8 @@ func hold(ctx context.Context, wait int64) *refusal {
 }
 
 // sleep reports false if ctx ends first.
-func sleep(ctx context.Context, micros int64) bool {
-	timer := time.NewTimer(clock.Duration(micros))
+func sleep(ctx context.Context, micros clock.Duration) bool {
+	timer := time.NewTimer(micros.Std())
 	defer timer.Stop()
 	select {
 	case <-timer.C:
@@ -53,7 +54,7 @@ func sleep(ctx context.Context, micros int64) bool {
 // queue waits in line on the claim's key until try succeeds, and reports whether it did.
 func (v *visit) queue(c *zone.Claim, longest int, timeout time.Duration, try func() bool) bool {
 	if v.app.rehearsal != nil { // a logged duration includes the wait, so the queue is just more room
-		c.Limit += int64(longest)
+		c.Limit += algo.Cost(longest)
 		return try()
 	}
 	if !enterWaitingRoom() {

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
@@ -87,14 +88,15 @@ func (a *App) compileZone(declared config.Zone) (_ *liveZone, err error) {
 		Size:        cmp.Or(declared.Size, config.DefaultZoneSize),
 		NearPercent: a.NearPercent,
 		Shared:      declared.Sync,
-		SyncEvery:   time.Duration(declared.SyncEvery).Microseconds(),
+		SyncEvery:   clock.FromStd(time.Duration(declared.SyncEvery)),
 	}}
 	grouping := variables.Grouping{IPv4: int(declared.IPv4Prefix), IPv6: int(declared.IPv6Prefix)}
 	if z.key, err = a.variables.CompileKey(declared.Key, grouping); err != nil {
 		return nil, err
 	}
 	z.Rate, _ = config.Rate(declared.Rate)
-	z.Limit, _ = config.Whole(declared.Limit)
+	limit, _ := config.Whole(declared.Limit)
+	z.Limit = algo.Cost(limit)
 	if tier := cmp.Or(declared.Rate, declared.Limit); tier.Varies() {
 		if z.tier, err = a.variables.Compile(string(tier)); err != nil {
 			return nil, err
@@ -115,7 +117,7 @@ func zoneID(declared config.Zone) string {
 }
 
 // release gives up the config's hold on the zone's state, which stays usable.
-func (z *liveZone) release(now int64) {
+func (z *liveZone) release(now clock.Time) {
 	z.Close(now)
 	_, _ = zoneStates.Delete(z.ID) // fails only where a destructor does, and a state has none
 }

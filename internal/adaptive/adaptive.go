@@ -20,6 +20,9 @@ import (
 	"math"
 	"math/bits"
 	"sync"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 const (
@@ -58,28 +61,28 @@ const (
 // Cap is the cap of one key. The zero value is ready, and it is safe for concurrent use.
 type Cap struct {
 	mu          sync.Mutex
-	used        int64
+	used        clock.Time
 	least, most float64
 	value       float64
-	baseline    float64 // 0 until the first round ends
-	variance    float64 // of the latencies in recent rounds
-	nextProbe   int64   // 0 while latency is low
+	baseline    float64    // 0 until the first round ends
+	variance    float64    // of the latencies in recent rounds
+	nextProbe   clock.Time // 0 while latency is low
 	round       round
 }
 
 type round struct {
 	// probeEnds is 0 unless the round is a probe.
-	probeEnds int64
+	probeEnds clock.Time
 	// stale counts down the answers to requests that an earlier cap admitted.
-	stale             int64
-	began             int64
-	peak              int64 // of the requests in progress
+	stale             algo.Cost
+	began             clock.Time
+	peak              algo.Cost // of the requests in progress
 	answers, failures float64
 	sum, sumOfSquares float64 // of the answers' latencies
 }
 
 // Limit returns the cap, which lies between least and most. If they conflict, most holds.
-func (c *Cap) Limit(now, least, most int64) int64 {
+func (c *Cap) Limit(now clock.Time, least, most algo.Cost) algo.Cost {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.used, c.least, c.most = now, float64(least), float64(most)
@@ -88,7 +91,7 @@ func (c *Cap) Limit(now, least, most int64) int64 {
 }
 
 // LastUsed returns the time of the last call to Limit.
-func (c *Cap) LastUsed() int64 {
+func (c *Cap) LastUsed() clock.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.used
@@ -96,24 +99,24 @@ func (c *Cap) LastUsed() int64 {
 
 func (c *Cap) clamp(value float64) float64 { return min(max(value, c.least), c.most) }
 
-func (c *Cap) limit() int64 {
+func (c *Cap) limit() algo.Cost {
 	if c.round.probeEnds != 0 {
-		return int64(c.clamp(c.value / 2))
+		return algo.Cost(c.clamp(c.value / 2))
 	}
-	return int64(c.value)
+	return algo.Cost(c.value)
 }
 
 func (c *Cap) tolerated() float64 { return max(c.baseline*tolerance, c.baseline+jitter) }
 
 // Observe records a request that was admitted as one of inProgress. It returns the cap, and
 // whether that has just changed.
-func (c *Cap) Observe(now, latency, inProgress int64, outcome Outcome) (limit int64, changed bool) {
+func (c *Cap) Observe(now clock.Time, latency clock.Duration, inProgress algo.Cost, outcome Outcome) (limit algo.Cost, changed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before, r, took := c.limit(), &c.round, float64(latency)
 	switch {
 	case c.nextProbe != 0 && now >= c.nextProbe:
-		c.round, c.nextProbe = round{probeEnds: c.nextProbe + c.period()/probesInAPeriod, stale: max(r.peak, inProgress) - 1}, 0
+		c.round, c.nextProbe = round{probeEnds: c.nextProbe.Add(c.period() / probesInAPeriod), stale: max(r.peak, inProgress) - 1}, 0
 		return c.limit(), c.limit() != before
 	case r.stale > 0:
 		r.stale--
@@ -152,20 +155,20 @@ func (r *round) latency() (mean, variance float64) {
 // doubt returns the standard error of the round's mean.
 func (r *round) doubt(variance float64) float64 { return math.Sqrt(variance / max(1, r.answers)) }
 
-func (r *round) complete(now int64) bool {
+func (r *round) complete(now clock.Time) bool {
 	if r.probeEnds != 0 {
 		return now >= r.probeEnds && r.answers+r.failures >= fewestAnswers/2
 	}
-	if int64(r.answers+r.failures) < max(fewestAnswers, r.peak) || now-r.began < shortestRound {
+	if algo.Cost(r.answers+r.failures) < max(fewestAnswers, r.peak) || now.Sub(r.began) < shortestRound {
 		return false
 	}
 	mean, variance := r.latency()
-	return r.doubt(variance) <= precision*mean || now-r.began >= patientRound
+	return r.doubt(variance) <= precision*mean || now.Sub(r.began) >= patientRound
 }
 
 // adjust ends a round. Doubt counts in the backend's favour, so that a mix of quick and slow
 // requests does not pass for overload.
-func (c *Cap) adjust(now int64) {
+func (c *Cap) adjust(now clock.Time) {
 	r, probed := &c.round, c.round.probeEnds != 0
 	if failed := r.failures / (r.answers + r.failures); failed > toleratedFailures {
 		c.value = c.clamp(c.value * (1 - failed/2))
@@ -194,11 +197,11 @@ func (c *Cap) adjust(now int64) {
 	c.value = c.clamp(min(value, max(before, 2*float64(r.peak)+1)))
 
 	if c.nextProbe = 0; measured >= max(c.baseline*raised, c.baseline+jitter) {
-		c.nextProbe = (now/c.period() + 1) * c.period()
+		c.nextProbe = now.Truncate(c.period()).Add(c.period())
 	}
 }
 
 // period is a power of two, so that proxies whose baselines differ a little agree on it.
-func (c *Cap) period() int64 {
+func (c *Cap) period() clock.Duration {
 	return 1 << bits.Len64(uint64(max(shortestPeriod, latenciesInAPeriod*c.baseline)))
 }

@@ -6,6 +6,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 const (
@@ -16,46 +19,47 @@ const (
 // model is a backend with so many workers and a queue, behind proxies that each have a cap.
 type model struct {
 	caps        []Cap // one for each proxy
-	least, most int64
-	workers     []int64 // when each is next free
-	service     func() int64
+	least, most algo.Cost
+	workers     []clock.Time // when each is next free
+	service     func() clock.Duration
 	failing     float64 // the share of requests
 
 	random     *rand.Rand
-	now        int64
-	pending    []request     // by end
-	inProgress map[int]int64 // by proxy
+	now        clock.Time
+	pending    []request         // by end
+	inProgress map[int]algo.Cost // by proxy
 }
 
 type request struct {
-	began, end, inProgress int64
-	proxy                  int
+	began, end clock.Time
+	inProgress algo.Cost
+	proxy      int
 }
 
-func newModel(workers int, service int64) *model {
-	return &model{caps: make([]Cap, 1), inProgress: map[int]int64{}, least: 1, most: 1000, workers: make([]int64, workers),
-		service: func() int64 { return service }, random: rand.New(rand.NewPCG(1, 2))}
+func newModel(workers int, service clock.Duration) *model {
+	return &model{caps: make([]Cap, 1), inProgress: map[int]algo.Cost{}, least: 1, most: 1000, workers: make([]clock.Time, workers),
+		service: func() clock.Duration { return service }, random: rand.New(rand.NewPCG(1, 2))}
 }
 
 type result struct {
 	perSecond, refused float64
-	p99                int64
+	p99                clock.Duration
 }
 
 // run offers requests at random moments, so many a second on average.
-func (m *model) run(perSecond float64, duration int64) result {
-	var latencies []int64
+func (m *model) run(perSecond float64, duration clock.Duration) result {
+	var latencies []clock.Duration
 	var offered, refused float64
-	for end := m.now + duration; m.now < end; offered++ {
-		m.now += int64(m.random.ExpFloat64() / perSecond * second)
+	for end := m.now.Add(duration); m.now < end; offered++ {
+		m.now = m.now.Add(clock.Duration(m.random.ExpFloat64() / perSecond * second))
 		for len(m.pending) > 0 && m.pending[0].end <= m.now {
 			r, outcome := m.pending[0], Answered
 			if m.random.Float64() < m.failing {
 				outcome = Failed
 			}
 			m.inProgress[r.proxy]--
-			m.caps[r.proxy].Observe(r.end, r.end-r.began, r.inProgress, outcome)
-			m.pending, latencies = m.pending[1:], append(latencies, r.end-r.began)
+			m.caps[r.proxy].Observe(r.end, r.end.Sub(r.began), r.inProgress, outcome)
+			m.pending, latencies = m.pending[1:], append(latencies, r.end.Sub(r.began))
 		}
 		proxy := m.random.IntN(len(m.caps))
 		if m.inProgress[proxy] >= m.caps[proxy].Limit(m.now, m.least, m.most) {
@@ -63,8 +67,8 @@ func (m *model) run(perSecond float64, duration int64) result {
 			continue
 		}
 		free := &m.workers[slices.Index(m.workers, slices.Min(m.workers))]
-		*free = max(*free, m.now) + m.service()
-		at, _ := slices.BinarySearchFunc(m.pending, *free, func(r request, end int64) int { return cmp.Compare(r.end, end) })
+		*free = max(*free, m.now).Add(m.service())
+		at, _ := slices.BinarySearchFunc(m.pending, *free, func(r request, end clock.Time) int { return cmp.Compare(r.end, end) })
 		m.inProgress[proxy]++
 		m.pending = slices.Insert(m.pending, at, request{m.now, *free, m.inProgress[proxy], proxy})
 	}
@@ -72,9 +76,9 @@ func (m *model) run(perSecond float64, duration int64) result {
 	return result{float64(len(latencies)) * second / float64(duration), refused / offered, latencies[len(latencies)*99/100]}
 }
 
-func (m *model) cap() int64 { return m.caps[0].Limit(m.now, m.least, m.most) }
+func (m *model) cap() algo.Cost { return m.caps[0].Limit(m.now, m.least, m.most) }
 
-func (r result) holds(t *testing.T, peak float64, unloaded int64) {
+func (r result) holds(t *testing.T, peak float64, unloaded clock.Duration) {
 	t.Helper()
 	share, slowdown := r.perSecond/peak, float64(r.p99)/float64(unloaded)
 	if t.Logf("%.3f of the peak, p99 %.2f times the unloaded", share, slowdown); share < 0.9 || slowdown >= 3 {
@@ -84,7 +88,7 @@ func (r result) holds(t *testing.T, peak float64, unloaded int64) {
 
 func TestFiveTimesTheCapacity(t *testing.T) {
 	for _, workers := range []int{1, 2, 4, 16, 100} {
-		for _, service := range []int64{5 * millisecond, 50 * millisecond, 2 * second} {
+		for _, service := range []clock.Duration{5 * millisecond, 50 * millisecond, 2 * second} {
 			t.Run(fmt.Sprint(workers, " workers, ", service/millisecond, " ms"), func(t *testing.T) {
 				m, peak := newModel(workers, service), float64(workers)*second/float64(service)
 				m.run(5*peak, 2000*service).holds(t, peak, service)
@@ -95,14 +99,14 @@ func TestFiveTimesTheCapacity(t *testing.T) {
 
 func TestFiveTimesTheCapacityWithMixedRequests(t *testing.T) {
 	m := newModel(16, 0)
-	m.service = func() int64 { return int64(m.random.ExpFloat64() * 20 * millisecond) }
+	m.service = func() clock.Duration { return clock.Duration(m.random.ExpFloat64() * 20 * millisecond) }
 	unloaded := m.run(10, 200*second).p99
 	m.run(5*800, 120*second).holds(t, 800, unloaded)
 }
 
 func TestSeveralProxiesDoNotDriftUpward(t *testing.T) {
 	for _, proxies := range []int{2, 5, 10} {
-		for _, service := range []int64{20 * millisecond, 43 * millisecond, 500 * millisecond} {
+		for _, service := range []clock.Duration{20 * millisecond, 43 * millisecond, 500 * millisecond} {
 			m, peak := newModel(40, service), 40.0*second/float64(service)
 			m.caps = make([]Cap, proxies)
 			m.run(5*peak, 3000*service)
@@ -113,8 +117,8 @@ func TestSeveralProxiesDoNotDriftUpward(t *testing.T) {
 
 func TestFollowsABackendThatChanges(t *testing.T) {
 	m := newModel(20, 0)
-	for _, service := range []int64{10 * millisecond, 80 * millisecond, 20 * millisecond, 35 * millisecond} {
-		m.service = func() int64 { return service }
+	for _, service := range []clock.Duration{10 * millisecond, 80 * millisecond, 20 * millisecond, 35 * millisecond} {
+		m.service = func() clock.Duration { return service }
 		peak := 20.0 * second / float64(service)
 		m.run(5*peak, 600*service)
 		m.run(5*peak, 600*service).holds(t, peak, service)
@@ -128,7 +132,7 @@ func TestRefusesLittleWhileTheBackendIsHealthy(t *testing.T) {
 		"cached":      func(r *rand.Rand) float64 { return []float64{1, 1, 1, 1, 246}[r.IntN(5)] },
 	} {
 		m := newModel(500, 0)
-		m.service = func() int64 { return int64(service(m.random) * millisecond) }
+		m.service = func() clock.Duration { return clock.Duration(service(m.random) * millisecond) }
 		m.run(400, 30*second)
 		if got := m.run(400, 300*second).refused; got > 0.002 {
 			t.Errorf("%s: refused %.4f of the requests", name, got)
@@ -144,7 +148,7 @@ func TestFailuresLowerTheCapWithinItsBounds(t *testing.T) {
 	}
 	for _, step := range []struct {
 		failing float64
-		want    int64
+		want    algo.Cost
 	}{{0, 40}, {0.8, 3}, {0, 40}, {1, 3}} {
 		m.failing = step.failing
 		if m.run(5000, 5*second); m.cap() != step.want {
@@ -160,7 +164,7 @@ func TestAbandonedRequestsCountOnlyIfSlow(t *testing.T) {
 	m := newModel(500, 20*millisecond)
 	m.most = 40
 	m.run(5000, 5*second)
-	abandon := func(after int64) int64 {
+	abandon := func(after clock.Duration) algo.Cost {
 		for range 150 {
 			m.now += 10 * millisecond
 			m.caps[0].Observe(m.now, after, 40, Abandoned)

@@ -1,5 +1,4 @@
-// Package algo holds the arithmetic of the limits. Times and durations are microseconds,
-// and the time is always a parameter.
+// Package algo holds the arithmetic of the limits. The time is always a parameter.
 //
 // A bucket (limit_req) remembers how much a key has used and when. Use drains at the rate, and
 // each admitted request adds its cost. nginx's excess is one request less than that level; a
@@ -10,19 +9,16 @@
 package algo
 
 import (
-	"math"
 	"math/bits"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 const (
-	// Second is a second in microseconds.
-	Second = 1_000_000
-	// Request is one request in a bucket's unit, a millionth of a request.
-	Request = 1_000_000
+	// Request is the level of one request.
+	Request Level = 1_000_000
 	// MaxCapacity is the most requests that a bucket can hold.
 	MaxCapacity = 200_000_000
-	// Never is the wait of a request that no waiting helps.
-	Never = math.MaxInt64
 
 	secondsPerDay = 24 * 60 * 60
 )
@@ -34,18 +30,18 @@ type Rate int64
 func PerPeriod(count, seconds int64) Rate { return Rate(count * (secondsPerDay / seconds)) }
 
 // Drain returns what is left of used after the elapsed time.
-func (r Rate) Drain(used, elapsed int64) int64 {
+func (r Rate) Drain(used Level, elapsed clock.Duration) Level {
 	high, low := bits.Mul64(uint64(max(elapsed, 0)), uint64(r))
 	if high != 0 { // more than MaxCapacity has drained
 		return 0
 	}
-	return max(0, used-int64(low/secondsPerDay))
+	return max(0, used-Level(low/secondsPerDay))
 }
 
 // Wait returns how long amount takes to drain, rounded up.
-func (r Rate) Wait(amount int64) int64 {
+func (r Rate) Wait(amount Level) clock.Duration {
 	if amount <= 0 {
 		return 0
 	}
-	return int64(min((uint64(amount)*secondsPerDay+uint64(r)-1)/uint64(r), Never-1))
+	return clock.Duration(min((uint64(amount)*secondsPerDay+uint64(r)-1)/uint64(r), uint64(clock.Never-1)))
 }

@@ -4,6 +4,8 @@ import (
 	"sort"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // Unit is a calendar window's length.
@@ -21,23 +23,23 @@ type Calendar struct {
 	Unit     Unit
 	Location *time.Location
 	// Skew, if set, returns what to add to the times given here to get the wall clock's.
-	Skew func() int64
+	Skew func() clock.Duration
 
 	latest atomic.Pointer[period]
 }
 
-type period struct{ start, end, recheck int64 }
+type period struct{ start, end, recheck clock.Time }
 
 // Bounds returns the start and end of the period that holds now.
-func (c *Calendar) Bounds(now int64) (start, end int64) {
+func (c *Calendar) Bounds(now clock.Time) (start, end clock.Time) {
 	if p := c.latest.Load(); p != nil && p.start <= now && now < p.recheck {
 		return p.start, p.end
 	}
-	var skew int64
+	var skew clock.Duration
 	if c.Skew != nil {
 		skew = c.Skew()
 	}
-	local := time.UnixMicro(now + skew).In(c.Location)
+	local := now.Add(skew).Std().In(c.Location)
 	first, months, days := date(local), 0, 1
 	switch c.Unit {
 	case Week:
@@ -46,20 +48,20 @@ func (c *Calendar) Bounds(now int64) (start, end int64) {
 		first, months, days = first.AddDate(0, 0, 1-local.Day()), 1, 0
 	case Day:
 	}
-	start, end = c.dawn(first)-skew, c.dawn(first.AddDate(0, months, days))-skew
+	start, end = c.dawn(first).Add(-skew), c.dawn(first.AddDate(0, months, days)).Add(-skew)
 	// Look again in a second, in case the wall clock is set.
-	c.latest.Store(&period{start, end, min(end, now+Second)})
+	c.latest.Store(&period{start, end, min(end, now.Add(clock.Second))})
 	return start, end
 }
 
 // dawn returns the first moment of a local date. It searches, because daylight saving skips
 // or repeats midnight in some places.
-func (c *Calendar) dawn(day time.Time) int64 {
+func (c *Calendar) dawn(day time.Time) clock.Time {
 	earliest := day.Unix() - secondsPerDay
 	offset := sort.Search(2*secondsPerDay, func(i int) bool {
 		return !date(time.Unix(earliest+int64(i), 0).In(c.Location)).Before(day)
 	})
-	return (earliest + int64(offset)) * Second
+	return clock.Time(earliest+int64(offset)) * clock.Time(clock.Second)
 }
 
 // date returns t's local date as midnight in UTC, where every day has 24 hours.

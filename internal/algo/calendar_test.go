@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 	_ "time/tzdata"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 func TestCalendarBounds(t *testing.T) {
@@ -30,37 +32,37 @@ func TestCalendarBounds(t *testing.T) {
 		calendar := Calendar{Unit: c.unit, Location: location}
 		start, end := calendar.Bounds(micros(t, c.now))
 		if start != micros(t, c.start) || end != micros(t, c.end) {
-			t.Errorf("%s: from %v to %v", c.name, time.UnixMicro(start).In(location), time.UnixMicro(end).In(location))
+			t.Errorf("%s: from %v to %v", c.name, start.Std().In(location), end.Std().In(location))
 		}
 		if next, _ := calendar.Bounds(end); next != end {
-			t.Errorf("%s: the next period starts at %v", c.name, time.UnixMicro(next).In(location))
+			t.Errorf("%s: the next period starts at %v", c.name, next.Std().In(location))
 		}
 	}
 }
 
 func TestSettingTheWallClockResetsNoQuota(t *testing.T) {
-	const day = secondsPerDay * Second
-	for _, step := range []int64{-400 * day, -day, 3600 * Second, day, 400 * day} {
-		var skew int64
-		window := Window{Mode: ModeFixed, Calendar: &Calendar{Location: time.UTC, Skew: func() int64 { return skew }}}
+	const day = secondsPerDay * clock.Second
+	for _, step := range []clock.Duration{-400 * day, -day, 3600 * clock.Second, day, 400 * day} {
+		var skew clock.Duration
+		window := Window{Mode: ModeFixed, Calendar: &Calendar{Location: time.UTC, Skew: func() clock.Duration { return skew }}}
 		now := micros(t, "2027-01-02T12:00:00Z")
 		log := Log{Stamps: []Stamp{NewStamp(now, 5)}, Total: 5}
 		window.Cutoff(now)
-		skew, now = step, now+2*Second
+		skew, now = step, now.Add(2*clock.Second)
 		if used := log.Since(window.Cutoff(now)).Total; used != 5 {
 			t.Errorf("step %d: %d used, want 5", step, used)
 		}
-		if reset := now + window.Wait(log, now, 0) + skew; reset%day != 0 {
-			t.Errorf("step %d: the quota resets at %v by the new clock", step, time.UnixMicro(reset).UTC())
+		if reset := now.Add(window.Wait(log, now, 0)).Add(skew); reset%clock.Time(day) != 0 {
+			t.Errorf("step %d: the quota resets at %v by the new clock", step, reset.Std().UTC())
 		}
 	}
 }
 
-func micros(t *testing.T, text string) int64 {
+func micros(t *testing.T, text string) clock.Time {
 	t.Helper()
 	parsed, err := time.Parse(time.RFC3339, text)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return parsed.UnixMicro()
+	return clock.Time(parsed.UnixMicro())
 }

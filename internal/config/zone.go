@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/suggest"
 )
@@ -191,7 +192,7 @@ func (z *Zone) Shape() (algo.Window, error) {
 	if mode < 0 {
 		return algo.Window{}, fmt.Errorf("mode is log, counter or fixed, not %q%s", z.Mode, suggest.Hint(z.Mode, modes))
 	}
-	window := algo.Window{Mode: algo.Mode(mode), Precision: time.Duration(z.Precision).Microseconds()}
+	window := algo.Window{Mode: algo.Mode(mode), Precision: clock.FromStd(time.Duration(z.Precision))}
 	if unit := slices.Index(calendarUnits, z.Window); unit >= 0 {
 		location, err := time.LoadLocation(z.TZ)
 		if err != nil {
@@ -201,7 +202,7 @@ func (z *Zone) Shape() (algo.Window, error) {
 			return window, fmt.Errorf("window=%s is a fixed calendar window; for mode=%s write a duration, such as 24h", z.Window, z.Mode)
 		}
 		window.Mode, window.Calendar = algo.ModeFixed, &algo.Calendar{Unit: algo.Unit(unit), Location: location}
-		window.Length = [...]int64{1, 7, 31}[unit] * (24 * time.Hour).Microseconds()
+		window.Length = [...]clock.Duration{1, 7, 31}[unit] * clock.FromStd(24*time.Hour)
 	} else {
 		length, err := Duration(z.Window)
 		if err != nil {
@@ -210,7 +211,7 @@ func (z *Zone) Shape() (algo.Window, error) {
 		if z.TZ != "" {
 			return window, errors.New("tz= is for window=day, week or month")
 		}
-		window.Length = length.Microseconds()
+		window.Length = clock.FromStd(length)
 	}
 	if window.Precision > 0 && (window.Mode != algo.ModeLog || window.Precision > window.Length) {
 		return window, errors.New("precision= is for mode=log, and no longer than the window")

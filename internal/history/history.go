@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 )
 
@@ -20,20 +20,21 @@ const (
 )
 
 // Minute is the shortest step. Advance should be called just after each begins.
-const Minute = 60 * algo.Second
+const Minute = 60 * clock.Second
 
 // KeysPerStep is how many keys a step remembers.
 const KeysPerStep = 40
 
 var shapes = [...]struct {
-	name        string
-	step, steps int64
+	name  string
+	step  clock.Duration
+	steps int64
 }{Hour: {"hour", Minute, 60}, Day: {"day", 30 * Minute, 48}}
 
 func (p Period) String() string { return shapes[p].name }
 
 // Step returns the length of the period's steps.
-func (p Period) Step() int64 { return shapes[p].step }
+func (p Period) Step() clock.Duration { return shapes[p].step }
 
 // ParsePeriod reads a period's name. No name means the hour.
 func ParsePeriod(name string) (p Period, ok bool) {
@@ -45,7 +46,7 @@ func ParsePeriod(name string) (p Period, ok bool) {
 
 // Step is what happened in one step of time.
 type Step struct {
-	Start  int64
+	Start  clock.Time
 	Counts topkeys.Counts
 	keys   []topkeys.Entry
 }
@@ -56,13 +57,13 @@ type History struct {
 	sketch atomic.Pointer[topkeys.Sketch]
 
 	mu      sync.Mutex
-	at      int64          // of the last Advance
+	at      clock.Time     // of the last Advance
 	counted topkeys.Counts // the totals then
 	rings   [len(shapes)][]Step
 }
 
 // New returns a history of the counts that totals gives, which start at zero and never fall.
-func New(now int64, totals func() topkeys.Counts) *History {
+func New(now clock.Time, totals func() topkeys.Counts) *History {
 	h := &History{totals: totals, at: now}
 	for p, shape := range shapes {
 		h.rings[p] = make([]Step, shape.steps)
@@ -79,7 +80,7 @@ func (h *History) Sketch() *topkeys.Sketch {
 }
 
 // Advance books what has happened since the last call to the steps in which that call fell.
-func (h *History) Advance(now int64) {
+func (h *History) Advance(now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var keys []topkeys.Entry
@@ -100,22 +101,22 @@ func (h *History) Advance(now int64) {
 }
 
 // step returns the step that a time falls in, in place of the one that its ring forgets for it.
-func (h *History) step(p Period, at int64) *Step {
-	number := at / p.Step()
+func (h *History) step(p Period, at clock.Time) *Step {
+	number := int64(at) / int64(p.Step())
 	step := &h.rings[p][number%shapes[p].steps]
-	if start := number * p.Step(); step.Start != start {
+	if start := at.Truncate(p.Step()); step.Start != start {
 		*step = Step{Start: start}
 	}
 	return step
 }
 
 // Read returns a period's steps, oldest first, and its keys, the most limited first.
-func (h *History) Read(now int64, p Period) (steps []Step, keys []topkeys.Entry) {
+func (h *History) Read(now clock.Time, p Period) (steps []Step, keys []topkeys.Entry) {
 	h.Advance(now)
 	h.mu.Lock()
 	var lists [][]topkeys.Entry
 	for back := shapes[p].steps - 1; back >= 0; back-- {
-		step := h.step(p, h.at-back*p.Step())
+		step := h.step(p, h.at.Add(-clock.Duration(back)*p.Step()))
 		steps, lists = append(steps, *step), append(lists, step.keys)
 	}
 	h.mu.Unlock()

@@ -3,13 +3,14 @@ package history
 import (
 	"testing"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 func TestStepsAndKeysComeAndGo(t *testing.T) {
-	const start = 1_000_000 * 30 * Minute
+	const start = clock.Time(1_000_000 * 30 * Minute)
 	var totals topkeys.Counts
 	h := New(start, func() topkeys.Counts { return totals })
 	refuse := func(name string, times int) {
@@ -19,12 +20,12 @@ func TestStepsAndKeysComeAndGo(t *testing.T) {
 		}
 	}
 	// expect takes the refusals by how many steps ago they were.
-	expect := func(minute int64, p Period, refusals map[int]uint64, top string) {
+	expect := func(minute clock.Duration, p Period, refusals map[int]uint64, top string) {
 		t.Helper()
-		steps, keys := h.Read(start+minute*Minute, p)
+		steps, keys := h.Read(start.Add(minute*Minute), p)
 		for i, step := range steps {
 			ago := len(steps) - 1 - i
-			if step.Counts.Rejected() != refusals[ago] || step.Start != (minute*Minute/p.Step()-int64(ago))*p.Step()+start {
+			if step.Counts.Rejected() != refusals[ago] || step.Start != start.Add((minute*Minute/p.Step()-clock.Duration(ago))*p.Step()) {
 				t.Errorf("minute %d, %s, %d steps ago: %+v", minute, p, ago, step)
 			}
 		}
@@ -40,8 +41,8 @@ func TestStepsAndKeysComeAndGo(t *testing.T) {
 	refuse("a", 5)
 	expect(0, Hour, map[int]uint64{0: 5}, "a")
 	refuse("a", 1)
-	h.Advance(start + Minute)
-	h.Advance(start + Minute - 1) // an old config's timer, a moment late
+	h.Advance(start.Add(Minute))
+	h.Advance(start.Add(Minute).Add(-1)) // an old config's timer, a moment late
 	refuse("b", 2)
 	expect(2, Hour, map[int]uint64{2: 6, 1: 2}, "ab")
 	expect(59, Hour, map[int]uint64{59: 6, 58: 2}, "ab")

@@ -4,6 +4,8 @@ package logbudget
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // A budget allows Burst lines at once, and PerSecond after that.
@@ -11,7 +13,7 @@ const (
 	Burst     = 100
 	PerSecond = 10
 
-	interval = int64(time.Second/time.Microsecond) / PerSecond
+	interval = clock.Second / PerSecond
 )
 
 // Budget counts one source's log lines. It is safe for concurrent use.
@@ -19,30 +21,27 @@ type Budget struct {
 	// Dropped is told, a second after lines start to be dropped, how many were.
 	Dropped func(lines int64)
 
-	spentUntil atomic.Int64
+	spentUntil clock.AtomicTime
 	dropped    atomic.Int64
 }
 
-// Allow reports whether a line may be written at the given time, in microseconds. If not, the line
+// Allow reports whether a line may be written at the given time. If not, the line
 // counts as dropped.
-func (b *Budget) Allow(now int64) bool {
+func (b *Budget) Allow(now clock.Time) bool {
 	for {
 		spent := b.spentUntil.Load()
-		if b.Spent(now) {
-			b.Drop()
+		if spent.Sub(now) > (Burst-1)*interval {
+			b.drop()
 			return false
 		}
-		if b.spentUntil.CompareAndSwap(spent, max(spent, now)+interval) {
+		if b.spentUntil.CompareAndSwap(spent, max(spent, now).Add(interval)) {
 			return true
 		}
 	}
 }
 
-// Spent reports whether Allow would drop a line.
-func (b *Budget) Spent(now int64) bool { return b.spentUntil.Load()-now > (Burst-1)*interval }
-
-// Drop counts a line as dropped.
-func (b *Budget) Drop() {
+// drop counts a line as dropped.
+func (b *Budget) drop() {
 	if b.dropped.Add(1) == 1 {
 		time.AfterFunc(time.Second, func() { b.Dropped(b.dropped.Swap(0)) })
 	}

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 func TestFloodIsBoundedAndCounted(t *testing.T) {
@@ -12,7 +14,7 @@ func TestFloodIsBoundedAndCounted(t *testing.T) {
 		budget := Budget{Dropped: func(lines int64) { reports <- lines }}
 		var written, dropped int64
 		for range 10_000 { // for ten seconds
-			if budget.Allow(time.Now().UnixMicro()) {
+			if budget.Allow(clock.Time(time.Now().UnixMicro())) {
 				written++
 			}
 			time.Sleep(time.Millisecond)

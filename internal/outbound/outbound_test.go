@@ -2,15 +2,14 @@ package outbound
 
 import (
 	"fmt"
-	"math"
 	"net/http"
 	"testing"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
-const second = algo.Second
+const second = 1_000_000 // untyped, for both times and durations
 
 func expect[V comparable](t *testing.T, what string, got, want V) {
 	t.Helper()
@@ -24,7 +23,7 @@ func newUpstream() *Upstream {
 }
 
 // send makes a request that must get through and is answered at once.
-func send(t *testing.T, u *Upstream, now int64, status int) Change {
+func send(t *testing.T, u *Upstream, now clock.Time, status int) Change {
 	t.Helper()
 	ticket, wait := u.Begin(now)
 	expect(t, "the wait", wait, 0)
@@ -91,8 +90,8 @@ func TestFloodOfUpstreamsClosesNoBreaker(t *testing.T) {
 }
 
 func TestBackoffIsFullJitter(t *testing.T) {
-	for retry, ceiling := range map[int64]int64{0: 1000, 1: 2000, 3: 8000, 4: 10_000, 63: 10_000, 99: 10_000} {
-		least, most := int64(math.MaxInt64), int64(0)
+	for retry, ceiling := range map[int64]clock.Duration{0: 1000, 1: 2000, 3: 8000, 4: 10_000, 63: 10_000, 99: 10_000} {
+		least, most := clock.Never, clock.Duration(0)
 		for range 2000 {
 			wait := Backoff(retry, 1000, 10_000)
 			least, most = min(least, wait), max(most, wait)
@@ -105,7 +104,7 @@ func TestBackoffIsFullJitter(t *testing.T) {
 
 func TestRetryBudget(t *testing.T) {
 	u := newUpstream()
-	spendAll := func(now int64) (retries int) {
+	spendAll := func(now clock.Time) (retries int) {
 		for u.Spend(now, 20) {
 			retries++
 		}

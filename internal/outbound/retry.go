@@ -4,17 +4,17 @@ import (
 	"math/rand/v2"
 	"net/http"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // Backoff returns the wait before a retry, counted from 0: "full jitter", a random share of a
 // ceiling that starts at base and doubles up to most.
-func Backoff(retry, base, most int64) int64 {
+func Backoff(retry int64, base, most clock.Duration) clock.Duration {
 	ceiling := most
 	if base <= most>>retry {
 		ceiling = base << retry
 	}
-	return rand.Int64N(ceiling + 1)
+	return rand.N(ceiling + 1)
 }
 
 // Transient reports whether asking again may get a better answer than this status.
@@ -37,7 +37,7 @@ func Idempotent(r *http.Request) bool {
 }
 
 const (
-	budgetWindow = 10 * algo.Second
+	budgetWindow = 10 * clock.Second
 	// spareRetries lets an upstream with little traffic have retries at all.
 	spareRetries = 10
 )
@@ -48,8 +48,8 @@ type budget struct {
 	requests, retries [2]int64
 }
 
-func (b *budget) advance(now int64) {
-	switch window := now / budgetWindow; {
+func (b *budget) advance(now clock.Time) {
+	switch window := int64(now) / int64(budgetWindow); {
 	case window == b.window+1:
 		*b = budget{window, [2]int64{1: b.requests[0]}, [2]int64{1: b.retries[0]}}
 	case window > b.window:
@@ -58,7 +58,7 @@ func (b *budget) advance(now int64) {
 }
 
 // Earn adds a request, but not a retry, to those that the retry budget is a share of.
-func (u *Upstream) Earn(now int64) {
+func (u *Upstream) Earn(now clock.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.budget.advance(now)
@@ -67,7 +67,7 @@ func (u *Upstream) Earn(now int64) {
 
 // Spend takes a retry from the budget, which is a percentage of recent requests and a few more.
 // It reports false if none is left.
-func (u *Upstream) Spend(now, percent int64) bool {
+func (u *Upstream) Spend(now clock.Time, percent int64) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	b := &u.budget

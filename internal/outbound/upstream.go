@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/bounded"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // NoAnswer stands for the status of a request that says nothing about the upstream, such as one
@@ -21,7 +21,10 @@ func Failed(status int) bool {
 }
 
 // Breaker says when an upstream's breaker opens, and for how long. The zero value never opens.
-type Breaker struct{ Failures, Cooldown int64 }
+type Breaker struct {
+	Failures int64
+	Cooldown clock.Duration
+}
 
 // ID names an upstream's state. Transports with equal breakers share it, in one config or the next.
 type ID struct {
@@ -38,14 +41,14 @@ func NewUpstreams(most int) Upstreams {
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		if u.open {
-			return u.until + 3600*algo.Second
+			return int64(u.until.Add(3600 * clock.Second))
 		}
-		return u.used
+		return int64(u.used)
 	})}
 }
 
 // Of returns an upstream's state.
-func (all Upstreams) Of(id ID, now int64) *Upstream {
+func (all Upstreams) Of(id ID, now clock.Time) *Upstream {
 	return all.Obtain(id, func() *Upstream { return &Upstream{breaker: id.Breaker, used: now} })
 }
 
@@ -57,10 +60,10 @@ type Upstream struct {
 	breaker Breaker
 
 	mu            sync.Mutex
-	used          int64
+	used          clock.Time
 	failures      int64 // in a row
 	open, probing bool
-	until         int64 // when an open breaker lets the next probe through
+	until         clock.Time // when an open breaker lets the next probe through
 	period        Ticket
 	budget        budget
 }
@@ -80,35 +83,35 @@ const (
 )
 
 // Wait returns how long a request should stay away, or 0 if the breaker would let it through.
-func (u *Upstream) Wait(now int64) int64 {
+func (u *Upstream) Wait(now clock.Time) clock.Duration {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.wait(now)
 }
 
-func (u *Upstream) wait(now int64) int64 {
+func (u *Upstream) wait(now clock.Time) clock.Duration {
 	switch {
 	case !u.open || now >= u.until:
 		return 0
 	case u.probing: // its answer may come at any moment
-		return min(u.until-now, algo.Second)
+		return min(u.until.Sub(now), clock.Second)
 	}
-	return u.until - now
+	return u.until.Sub(now)
 }
 
 // Begin is Wait for a request that is sent at once if the wait is 0. End must then follow.
-func (u *Upstream) Begin(now int64) (ticket Ticket, wait int64) {
+func (u *Upstream) Begin(now clock.Time) (ticket Ticket, wait clock.Duration) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.used = now
 	if wait = u.wait(now); wait == 0 && u.open {
-		u.probing, u.until = true, now+u.breaker.Cooldown
+		u.probing, u.until = true, now.Add(u.breaker.Cooldown)
 	}
 	return u.period, wait
 }
 
 // End records a request's status, which may be NoAnswer.
-func (u *Upstream) End(now int64, ticket Ticket, status int) Change {
+func (u *Upstream) End(now clock.Time, ticket Ticket, status int) Change {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	wasOpen := u.open
@@ -124,7 +127,7 @@ func (u *Upstream) End(now int64, ticket Ticket, status int) Change {
 		}
 	default:
 		if u.failures++; u.breaker.Failures > 0 && u.failures >= u.breaker.Failures {
-			u.open, u.probing, u.until = true, false, now+u.breaker.Cooldown
+			u.open, u.probing, u.until = true, false, now.Add(u.breaker.Cooldown)
 			if u.period++; !wasOpen {
 				return Opened
 			}
@@ -141,7 +144,7 @@ const (
 )
 
 // State returns the state of the breaker.
-func (u *Upstream) State(now int64) string {
+func (u *Upstream) State(now clock.Time) string {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	switch {

@@ -3,6 +3,7 @@ package replay
 import (
 	"container/heap"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -10,19 +11,19 @@ import (
 // delay to its logged end, though it is judged all at once.
 type Ledger struct {
 	zone.Local
-	starts, ends int64 // of the request in hand
+	starts, ends clock.Time // of the request in hand
 	changes      changes
 }
 
 // change is a slot that is to be taken or given back.
 type change struct {
-	at    int64
+	at    clock.Time
 	claim *zone.Claim
 	take  bool
 }
 
 // Begin moves on to a request that arrives now and ends at the given time.
-func (l *Ledger) Begin(now, ends int64) {
+func (l *Ledger) Begin(now, ends clock.Time) {
 	for l.starts, l.ends = now, ends; len(l.changes) > 0 && l.changes[0].at <= now; {
 		if due := heap.Pop(&l.changes).(change); due.take {
 			l.Local.Acquire(now, due.claim)
@@ -33,11 +34,11 @@ func (l *Ledger) Begin(now, ends int64) {
 }
 
 // Decide implements zone.Ledger.
-func (l *Ledger) Decide(now int64, claims []zone.Claim) zone.Outcome {
+func (l *Ledger) Decide(now clock.Time, claims []zone.Claim) zone.Outcome {
 	outcome := l.Local.Decide(now, claims)
 	for i := range claims {
 		if c := &claims[i]; outcome == zone.Admitted && !c.DryRun {
-			l.starts = max(l.starts, now+c.Wait)
+			l.starts = max(l.starts, now.Add(c.Wait))
 		}
 	}
 	return outcome
@@ -45,7 +46,7 @@ func (l *Ledger) Decide(now int64, claims []zone.Claim) zone.Outcome {
 
 // Acquire implements zone.Ledger. Who will hold slots when a delay ends is not known yet, so a
 // delayed request is taken to get its slot, and holds it if there is one.
-func (l *Ledger) Acquire(now int64, c *zone.Claim) zone.Outcome {
+func (l *Ledger) Acquire(now clock.Time, c *zone.Claim) zone.Outcome {
 	if l.starts == now {
 		return l.Local.Acquire(now, c)
 	}
@@ -57,7 +58,7 @@ func (l *Ledger) Acquire(now int64, c *zone.Claim) zone.Outcome {
 }
 
 // Release implements zone.Ledger.
-func (l *Ledger) Release(now int64, c *zone.Claim) {
+func (l *Ledger) Release(now clock.Time, c *zone.Claim) {
 	if c.Zone.Kind != zone.Conn || l.ends <= now {
 		l.Local.Release(now, c)
 		return

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -36,7 +37,7 @@ func (c *Counts) Add(result zone.Result) {
 // Tally is one zone's part of a replay.
 type Tally struct {
 	Counts
-	longestDelay int64
+	longestDelay clock.Duration
 	limited      map[table.Key]Limited
 	// needs follows a sample of the keys: those whose hash has sampleBits low zero bits.
 	needs      map[table.Key]*need
@@ -51,7 +52,11 @@ type Limited struct {
 }
 
 // need is a key's bucket as it would be if nothing were refused, and the highest it has been.
-type need struct{ used, at, peak int64 }
+type need struct {
+	used algo.Level
+	at   clock.Time
+	peak algo.Level
+}
 
 // NewTally returns an empty tally.
 func NewTally() *Tally {
@@ -114,7 +119,7 @@ func (t *Tally) follow(c *zone.Claim) {
 		n = &need{}
 		t.needs[c.Key] = n
 	}
-	n.used = min(c.Rate.Drain(n.used, c.At-n.at)+c.Cost*algo.Request, algo.MaxCapacity*algo.Request)
+	n.used = min(c.Rate.Drain(n.used, c.At.Sub(n.at))+c.Cost.Level(), algo.MaxCapacity*algo.Request)
 	n.at, n.peak = c.At, max(n.peak, n.used)
 	if len(t.needs) > mostKeys {
 		t.sampleBits++
@@ -143,7 +148,7 @@ type Bursts struct {
 // Report sums up the tally. spell writes a key as text that is safe to print.
 func (t *Tally) Report(z *zone.Zone, spell func(table.Key) string) Zone {
 	const shown = 10
-	report := Zone{Name: z.Name, Type: z.Kind.String(), Counts: t.Counts, LongestDelay: float64(t.longestDelay) / algo.Second, MostLimited: []Limited{}}
+	report := Zone{Name: z.Name, Type: z.Kind.String(), Counts: t.Counts, LongestDelay: t.longestDelay.Seconds(), MostLimited: []Limited{}}
 	for _, key := range t.mostLimited()[:min(shown, len(t.limited))] {
 		limited := t.limited[key]
 		limited.Key = spell(key)
@@ -154,7 +159,7 @@ func (t *Tally) Report(z *zone.Zone, spell func(table.Key) string) Zone {
 	}
 	var bursts []int64
 	for _, n := range t.needs {
-		bursts = append(bursts, (n.peak-1)/algo.Request) // the peak less one request, rounded up
+		bursts = append(bursts, int64((n.peak - 1).Requests())) // the peak less one request, rounded up
 	}
 	slices.Sort(bursts)
 	enoughFor := func(perMille int) int64 { return bursts[(len(bursts)*perMille+999)/1000-1] }

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -23,11 +24,11 @@ var errBadBatch = errors.New("a batch of records cannot be read")
 
 // moment is one instant on both clocks.
 type moment struct {
-	now  int64 // on the steady clock
-	skew int64
+	now  clock.Time // on the steady clock
+	skew clock.Duration
 }
 
-func (m moment) wall() int64 { return m.now + m.skew }
+func (m moment) wall() clock.Time { return m.now.Add(m.skew) }
 
 // encoder turns records into batches.
 type encoder struct {
@@ -38,18 +39,18 @@ type encoder struct {
 
 func (e *encoder) add(record zone.Record) {
 	if len(e.batches) == 0 || len(e.batches[len(e.batches)-1]) >= batchSize {
-		e.batches = append(e.batches, binary.AppendVarint(nil, e.at.wall()))
+		e.batches = append(e.batches, binary.AppendVarint(nil, int64(e.at.wall())))
 		e.size += int64(len(e.batches[len(e.batches)-1]))
 	}
 	last := &e.batches[len(e.batches)-1]
 	batch := append(*last, record.Key[:]...)
 	if record.BannedUntil != 0 {
-		batch = binary.AppendVarint(append(batch, banTag), record.BannedUntil-e.at.now)
+		batch = binary.AppendVarint(append(batch, banTag), int64(record.BannedUntil.Sub(e.at.now)))
 	} else {
 		batch = binary.AppendUvarint(batch, uint64(len(record.Stamps))+1)
 		previous := e.at.now
 		for _, stamp := range record.Stamps {
-			batch = binary.AppendVarint(batch, stamp.At()-previous)
+			batch = binary.AppendVarint(batch, int64(stamp.At().Sub(previous)))
 			batch = binary.AppendUvarint(batch, uint64(stamp.Count()))
 			previous = stamp.At()
 		}
@@ -61,14 +62,14 @@ func (e *encoder) add(record zone.Record) {
 // decode calls use with each record of a batch, on the steady clock. use must copy what it keeps.
 func decode(batch []byte, at moment, use func(zone.Record)) error {
 	r := reader{rest: batch}
-	made := number(&r, binary.Varint) - at.skew
+	made := clock.Time(number(&r, binary.Varint)).Add(-at.skew)
 	var stamps []algo.Stamp
 	for !r.failed && len(r.rest) > len(table.Key{}) {
 		var record zone.Record
 		r.rest = r.rest[copy(record.Key[:], r.rest):]
 		if tag := number(&r, binary.Uvarint); tag == banTag {
 			// If the clock was set back, a ban has no more left than it had then.
-			record.BannedUntil = max(1, min(made, at.now)+number(&r, binary.Varint))
+			record.BannedUntil = max(1, min(made, at.now).Add(clock.Duration(number(&r, binary.Varint))))
 		} else {
 			stamps = r.stamps(stamps[:0], tag-1, made)
 			record.Stamps = stamps
@@ -94,12 +95,12 @@ func number[N int64 | uint64](r *reader, read func([]byte) (N, int)) N {
 	return n
 }
 
-func (r *reader) stamps(stamps []algo.Stamp, n uint64, at int64) []algo.Stamp {
+func (r *reader) stamps(stamps []algo.Stamp, n uint64, at clock.Time) []algo.Stamp {
 	for ; n > 0 && !r.failed; n-- {
-		at += number(r, binary.Varint)
+		at = at.Add(clock.Duration(number(r, binary.Varint)))
 		count := number(r, binary.Uvarint)
 		r.failed = r.failed || count == 0 || count > math.MaxUint32
-		stamps = append(stamps, algo.NewStamp(at, int64(count)))
+		stamps = append(stamps, algo.NewStamp(at, algo.Cost(count)))
 	}
 	return stamps
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // formatVersion must rise with any change that an older release would misread.
@@ -36,7 +38,7 @@ type extent struct {
 	Size     int64 `json:"size"`
 	Snapshot int64 `json:"snapshot"`
 	// Expires is the wall clock's time from which none of them matters.
-	Expires int64 `json:"expires"`
+	Expires clock.Time `json:"expires"`
 }
 
 func (e extent) empty() bool { return e.First == e.Next }

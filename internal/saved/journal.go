@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -18,7 +19,7 @@ const (
 	// would be written again and again. Snapshots, and so clean stops, keep every stamp.
 	changedStamps = 64
 	// clockSlack is more than the rounding of the skew, and than a request's time can lag.
-	clockSlack = 5 * algo.Second
+	clockSlack = 5 * clock.Second
 
 	never = math.MinInt64
 )
@@ -32,7 +33,7 @@ type journal struct {
 	leaving bool
 	// wanted is set once the zone has had something to save, and looked is when that was last asked.
 	wanted bool
-	looked int64
+	looked clock.Time
 	// loaded is set while the zone has all that the open file holds of it.
 	loaded bool
 	// passedOver is set if the file has counts from when the zone's window was long.
@@ -46,7 +47,7 @@ type journal struct {
 	// stale asks for a snapshot, and coarse says that a log has been merged since the last one.
 	stale, coarse bool
 	// The latest stamp and the latest end of a ban since renewed.
-	lastStamp, lastBan int64
+	lastStamp, lastBan clock.Time
 	scratch            []algo.Stamp
 }
 
@@ -59,7 +60,7 @@ type snapshot struct {
 }
 
 // follow makes the journal save this config's view of the zone.
-func (j *journal) follow(z *zone.Zone, now int64) {
+func (j *journal) follow(z *zone.Zone, now clock.Time) {
 	if z.State != j.zone.State {
 		// The zone was removed and is back before its last write has succeeded.
 		for part := range j.zone.Parts() {
@@ -76,8 +77,8 @@ func (j *journal) follow(z *zone.Zone, now int64) {
 
 // look notes whether the zone has something to save. A ban does not remember its length, but one
 // that began since the last look shows it by its end.
-func (j *journal) look(now int64) {
-	j.wanted = j.wanted || keepsCounts(j.zone) || j.zone.LastBanEnd()-j.looked >= hour-clockSlack
+func (j *journal) look(now clock.Time) {
+	j.wanted = j.wanted || keepsCounts(j.zone) || j.zone.LastBanEnd().Sub(j.looked) >= hour-clockSlack
 	j.looked = now
 }
 
@@ -157,24 +158,24 @@ func (j *journal) needsSnapshot(at moment) bool {
 		return true // even in place of one in progress
 	}
 	return j.snapshot == nil && !j.leaving && !held.empty() &&
-		(held.Size > 2*held.Snapshot+snapshotSlack || held.Expires <= at.wall() || at.now-j.renewed.now >= snapshotAge)
+		(held.Size > 2*held.Snapshot+snapshotSlack || held.Expires <= at.wall() || at.now.Sub(j.renewed.now) >= snapshotAge)
 }
 
 // expiry returns the wall clock's time from which the noted records no longer matter.
-func (j *journal) expiry(at moment) int64 {
+func (j *journal) expiry(at moment) clock.Time {
 	end := j.lastBan
 	if window := &j.zone.Window; keepsCounts(j.zone) && j.lastStamp >= window.Cutoff(at.now) {
 		start, last := window.Bounds(at.now)
 		switch {
 		case window.Mode == algo.ModeLog:
-			last = j.lastStamp + window.Length
+			last = j.lastStamp.Add(window.Length)
 		case window.Mode == algo.ModeCounter && j.lastStamp >= start:
-			last += window.Length
+			last = last.Add(window.Length)
 		}
 		end = max(end, last)
 	}
 	if end == never {
 		return 0
 	}
-	return end + at.skew
+	return end.Add(at.skew)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -27,16 +28,16 @@ func TestRestartsChangeNothing(t *testing.T) {
 			newZone := func() *zone.Zone { return p.newZone("z", zone.Window, 1<<20, window(p)) }
 			model, z := newZone(), p.held(newZone())
 			for range 1500 {
-				p.now.Add(random.Int64N(5 * minute))
+				p.now.Add(clock.Duration(random.Int64N(int64(5 * minute))))
 				n, amount, action := random.IntN(keys), 1+random.Int64N(4), random.IntN(40)
 				for _, each := range []*zone.Zone{model, z} {
 					switch {
 					case action == 0:
 						p.reset(each, n)
 					case action < 3:
-						p.ban(each, n, (amount-1)*hour)
+						p.ban(each, n, clock.Duration(amount-1)*hour)
 					case p.usage(each, n).BanLeft == 0:
-						p.charge(each, n, amount)
+						p.charge(each, n, algo.Cost(amount))
 					}
 				}
 				if random.IntN(15) > 0 {
@@ -44,12 +45,12 @@ func TestRestartsChangeNothing(t *testing.T) {
 				}
 				p.journals[z.ID].stale = random.IntN(5) == 0
 				if p.flush(); random.IntN(3) == 0 {
-					p = p.restart(random.Int64N(hour))
+					p = p.restart(clock.Duration(random.Int64N(int64(hour))))
 					z = p.held(newZone())
 				}
 				for n := range keys {
 					want := p.usage(model, n)
-					p.expect(z, n, int64(want.Used), want.BanLeft)
+					p.expect(z, n, algo.Cost(want.Used), want.BanLeft)
 				}
 			}
 		})
@@ -83,13 +84,13 @@ func TestAClockSetBetweenRuns(t *testing.T) {
 }
 
 func TestAClockSetDuringARun(t *testing.T) {
-	for _, step := range []int64{400 * day, -400 * day} {
+	for _, step := range []clock.Duration{400 * day, -400 * day} {
 		p := firstRun(t)
 		z := p.held(p.sliding("z", hour))
 		p.charge(z, 1, 5)
 		p.ban(z, 2, 2*hour)
 		p.flush()
-		p.skew.Store(step)
+		p.skew = step
 		p.flush()
 
 		p = p.restart(hour - 1)
@@ -109,7 +110,7 @@ func TestALongLog(t *testing.T) {
 		h := p.hold(z)
 		for range requests {
 			p.charge(z, 1, 1)
-			p.now.Add(algo.Second)
+			p.now.Add(clock.Second)
 		}
 		if p.flush(); p.file.index[z.ID].Size > 10*changedStamps {
 			t.Errorf("a change took %d bytes", p.file.index[z.ID].Size)
@@ -123,7 +124,7 @@ func TestALongLog(t *testing.T) {
 		z = p.held(p.sliding("z", hour))
 		p.expect(z, 1, requests, 0)
 		for gone := range int64(requests) {
-			p.now.Store(noon + hour + gone*algo.Second)
+			p.now.Store(noon.Add(hour).Add(clock.Duration(gone) * clock.Second))
 			if used, want := int64(p.usage(z, 1).Used), requests-gone-1; used < want || used > want+late {
 				t.Fatalf("after a clean stop %v, %d count where %d should", clean, used, want)
 			}
@@ -160,7 +161,7 @@ func TestACrashInTheMiddleOfASnapshot(t *testing.T) {
 		for n := range keys {
 			want := [...]int64{2 + round, 1 - round, 1}[min(n/100, 2)]
 			if p.usage(z, n).Used != float64(want) {
-				p.expect(z, n, want, 0)
+				p.expect(z, n, algo.Cost(want), 0)
 			}
 		}
 	}
@@ -237,9 +238,9 @@ func TestAZoneThatHasShrunkSaysSo(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	at := moment{now: noon, skew: hour}
 	seed := encoder{at: at}
-	seed.add(zone.Record{Key: key(1), BannedUntil: noon + day})
+	seed.add(zone.Record{Key: key(1), BannedUntil: noon.Add(day)})
 	seed.add(zone.Record{Key: key(2)})
-	seed.add(zone.Record{Key: key(3), Stamps: []algo.Stamp{algo.NewStamp(noon-minute, 2), algo.NewStamp(noon, algo.MaxLimit)}})
+	seed.add(zone.Record{Key: key(3), Stamps: []algo.Stamp{algo.NewStamp(noon.Add(-minute), 2), algo.NewStamp(noon, algo.MaxLimit)}})
 	f.Add(seed.batches[0])
 	f.Add(seed.batches[0][:30])
 	f.Fuzz(func(t *testing.T, batch []byte) {

@@ -14,20 +14,19 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 const (
 	// hour is the shortest window or ban that is saved.
-	hour = 3600 * algo.Second
+	hour = 3600 * clock.Second
 	// interval leaves a write more than half of the second that a crash may lose.
 	interval = 400 * time.Millisecond
 	// lockWait lets a Caddy that is exiting finish.
 	lockWait = 2 * time.Second
 	// complainEvery is how often a failure that lasts is logged.
-	complainEvery = 60 * algo.Second
+	complainEvery = 60 * clock.Second
 )
 
 func leftToStore(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
@@ -35,7 +34,7 @@ func leftToStore(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
 func keepsCounts(z *zone.Zone) bool { return z.Kind == zone.Window && z.Window.Length >= hour }
 
 // KeepsBan reports whether a ban of that many microseconds in the zone is saved.
-func KeepsBan(z *zone.Zone, length int64) bool { return length >= hour && !leftToStore(z) }
+func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !leftToStore(z) }
 
 // Keeper saves the zones of all of a process's configs in one file. It has the file open, and
 // locked, only while there is something to save. It is safe for concurrent use.
@@ -56,7 +55,7 @@ type Keeper struct {
 	needsFile  bool // some hold does
 	running    bool
 	failing    bool
-	complained int64
+	complained clock.Time
 }
 
 // NewKeeper returns the keeper of the file at path, which it does not touch yet.
@@ -185,7 +184,7 @@ func (k *Keeper) tick() bool {
 	defer k.mu.Unlock()
 	err, now := k.save(), k.clock().now
 	switch {
-	case err != nil && (!k.failing || now-k.complained >= complainEvery):
+	case err != nil && (!k.failing || now.Sub(k.complained) >= complainEvery):
 		k.logger.Error("cannot save quotas and bans; they stay in force, and saving will be tried again", zap.Error(explain(k.path, err)))
 		k.complained = now
 	case err == nil && k.failing:
@@ -197,7 +196,7 @@ func (k *Keeper) tick() bool {
 
 // review points each journal at its zone as the holds have it. While two configs have a zone, the
 // one that remembers more counts, so a reload that fails loses nothing.
-func (k *Keeper) review(now int64) {
+func (k *Keeper) review(now clock.Time) {
 	k.holdsMu.Lock()
 	holds := slices.Clone(k.holds)
 	k.holdsMu.Unlock()
@@ -221,7 +220,7 @@ func (k *Keeper) review(now int64) {
 	}
 }
 
-func remembersMore(z, other *zone.Zone, now int64) bool {
+func remembersMore(z, other *zone.Zone, now clock.Time) bool {
 	return keepsCounts(z) && (!keepsCounts(other) || z.Window.Cutoff(now) < other.Window.Cutoff(now))
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -29,7 +30,7 @@ func TestOnlyWhatIsLongAndLocalMakesAFile(t *testing.T) {
 	}
 
 	batched := p.sliding("batched", hour)
-	batched.Shared, batched.SyncEvery = true, algo.Second
+	batched.Shared, batched.SyncEvery = true, clock.Second
 	h = p.hold(batched)
 	p.charge(batched, 1, 1)
 	// The store's answer replaces a count that is not saved yet, and is saved in its place.
@@ -54,7 +55,7 @@ func TestAnOperatorsBanStartsTheSaving(t *testing.T) {
 		p.ban(z, 2, 0)
 		p.flush()
 
-		for left := int64(49 * minute); left > 0; left -= 10 * minute {
+		for left := 49 * minute; left > 0; left -= 10 * minute {
 			p = p.restart(10 * minute)
 			z = open()
 			p.expect(z, 1, 0, left)
@@ -132,7 +133,7 @@ func TestAReloadDoesNotWaitForAWrite(t *testing.T) {
 }
 
 func TestAFailedReloadWithAShorterWindowLosesNothing(t *testing.T) {
-	for _, length := range []int64{minute, hour} {
+	for _, length := range []clock.Duration{minute, hour} {
 		p := firstRun(t)
 		z := p.held(p.sliding("z", day))
 		p.charge(z, 1, 5)
@@ -200,8 +201,8 @@ func TestARemovedZoneComesBack(t *testing.T) {
 func TestAnUnnamedZoneStaysUntilItExpires(t *testing.T) {
 	for name, c := range map[string]struct {
 		window func(*process) algo.Window
-		ban    int64
-		lasts  int64
+		ban    clock.Duration
+		lasts  clock.Duration
 	}{
 		"log":     {func(*process) algo.Window { return algo.Window{Length: 5 * hour} }, 0, 5 * hour},
 		"fixed":   {func(*process) algo.Window { return algo.Window{Mode: algo.ModeFixed, Length: day} }, 0, 12 * hour},

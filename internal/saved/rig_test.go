@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,36 +11,38 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 const (
-	minute = 60 * algo.Second
+	minute = 60 * clock.Second
 	day    = 24 * hour
 )
 
 // noon is on a Wednesday in the middle of a month.
-var noon = time.Date(2026, time.July, 15, 12, 0, 0, 0, time.UTC).UnixMicro()
+var noon = clock.Time(time.Date(2026, time.July, 15, 12, 0, 0, 0, time.UTC).UnixMicro())
 
 // process stands for one run of Caddy, with a clock and ticks that the test moves.
 type process struct {
 	*Keeper
-	t         testing.TB
-	now, skew atomic.Int64
-	log       *zap.Logger
-	logs      *observer.ObservedLogs
+	t    testing.TB
+	now  clock.AtomicTime
+	skew clock.Duration
+	log  *zap.Logger
+	logs *observer.ObservedLogs
 }
 
 func firstRun(t testing.TB) *process {
 	return newProcess(t, filepath.Join(t.TempDir(), "limits", "quotas.db"), noon)
 }
 
-func newProcess(t testing.TB, path string, now int64) *process {
+func newProcess(t testing.TB, path string, now clock.Time) *process {
 	core, logs := observer.New(zap.InfoLevel)
 	p := &process{Keeper: NewKeeper(path), t: t, log: zap.New(core), logs: logs}
 	p.now.Store(now)
-	p.clock = func() moment { return moment{p.now.Load(), p.skew.Load()} }
+	p.clock = func() moment { return moment{p.now.Load(), p.skew} }
 	p.running, p.lockWait = true, 0 // so that it starts no ticker
 	t.Cleanup(p.kill)
 	return p
@@ -55,9 +56,9 @@ func (p *process) kill() {
 }
 
 // restart kills the process, and starts another when the wall clock has moved so far.
-func (p *process) restart(later int64) *process {
+func (p *process) restart(later clock.Duration) *process {
 	p.kill()
-	return newProcess(p.t, p.path, p.clock().wall()+later)
+	return newProcess(p.t, p.path, p.clock().wall().Add(later))
 }
 
 func (p *process) newZone(name string, kind zone.Kind, size int64, window algo.Window) *zone.Zone {
@@ -66,8 +67,8 @@ func (p *process) newZone(name string, kind zone.Kind, size int64, window algo.W
 	return z
 }
 
-func (p *process) calendar(unit algo.Unit, days int64) algo.Window {
-	return algo.Window{Mode: algo.ModeFixed, Length: days * day, Calendar: &algo.Calendar{Unit: unit, Location: time.UTC, Skew: p.skew.Load}}
+func (p *process) calendar(unit algo.Unit, days clock.Duration) algo.Window {
+	return algo.Window{Mode: algo.ModeFixed, Length: days * day, Calendar: &algo.Calendar{Unit: unit, Location: time.UTC, Skew: func() clock.Duration { return p.skew }}}
 }
 
 // quota is a zone with window=month.
@@ -75,7 +76,7 @@ func (p *process) quota(name string) *zone.Zone {
 	return p.newZone(name, zone.Window, 1<<20, p.calendar(algo.Month, 31))
 }
 
-func (p *process) sliding(name string, length int64) *zone.Zone {
+func (p *process) sliding(name string, length clock.Duration) *zone.Zone {
 	return p.newZone(name, zone.Window, 1<<20, algo.Window{Length: length})
 }
 
@@ -116,14 +117,14 @@ func key(n int) table.Key {
 	return table.TextKey(binary.BigEndian.AppendUint32(nil, uint32(n)), false)
 }
 
-func (p *process) charge(z *zone.Zone, n int, cost int64) {
+func (p *process) charge(z *zone.Zone, n int, cost algo.Cost) {
 	claims := [1]zone.Claim{{Zone: z, Key: key(n), Rate: z.Rate, Limit: algo.MaxLimit, Cost: cost, Charge: cost}}
 	if (zone.Local{}).Decide(p.now.Load(), claims[:]) != zone.Admitted {
 		p.t.Errorf("key %d was refused", n)
 	}
 }
 
-func (p *process) ban(z *zone.Zone, n int, length int64) {
+func (p *process) ban(z *zone.Zone, n int, length clock.Duration) {
 	p.t.Helper()
 	must(p.t, zone.Local{}.Ban(p.now.Load(), z, key(n), length))
 }
@@ -138,9 +139,9 @@ func (p *process) usage(z *zone.Zone, n int) zone.Usage {
 	return usage
 }
 
-func (p *process) expect(z *zone.Zone, n int, used, banLeft int64) {
+func (p *process) expect(z *zone.Zone, n int, used algo.Cost, banLeft clock.Duration) {
 	p.t.Helper()
-	if got := p.usage(z, n); int64(got.Used) != used || got.BanLeft != banLeft {
+	if got := p.usage(z, n); algo.Cost(got.Used) != used || got.BanLeft != banLeft {
 		p.t.Fatalf("key %d of %s has used %v and is banned for %d, want %d and %d", n, z.Name, got.Used, got.BanLeft, used, banLeft)
 	}
 }

@@ -30,7 +30,7 @@ return 1`
 
 // admit takes one request of a numbered client through a zone that has room for it.
 func admit(b *testing.B, n *node, z *zone.Zone, client int) {
-	claims := [1]zone.Claim{{Zone: z, Key: keyOf(strconv.Itoa(client)), Rate: perSecond(10), Limit: 1e8, Prompt: 1e8, Cost: 1, Charge: 1}}
+	claims := [1]zone.Claim{{Zone: z, Key: keyOf(strconv.Itoa(client)), Rate: perSecond(10), Limit: 1e8, DelayAbove: 1e8, Cost: 1, Charge: 1}}
 	if z.Kind == zone.Conn {
 		n.Acquire(clock.Now(), &claims[0])
 		n.Release(clock.Now(), &claims[0])
@@ -184,9 +184,10 @@ func storeCosts(redis *testrig.Redis) map[string]float64 {
 // BenchmarkWithoutTheStore times the decisions that need no call.
 func BenchmarkWithoutTheStore(b *testing.B) {
 	for _, test := range []struct {
-		name           string
-		zone           *spec
-		limit, clients int64
+		name    string
+		zone    *spec
+		limit   algo.Cost
+		clients int64
 	}{
 		{"local", bucket().unshared(), 1e8, 10},
 		{"sync=100ms", bucket().syncing(100 * milli), 1e8, 10},
@@ -195,7 +196,7 @@ func BenchmarkWithoutTheStore(b *testing.B) {
 	} {
 		b.Run(test.name, func(b *testing.B) {
 			n := connect(b, at(startRedis(b)))
-			claim := zone.Claim{Zone: n.zone(test.zone), Rate: perHour(1), Limit: test.limit, Prompt: test.limit, Cost: 1, Charge: 1}
+			claim := zone.Claim{Zone: n.zone(test.zone), Rate: perHour(1), Limit: test.limit, DelayAbove: test.limit, Cost: 1, Charge: 1}
 			claims := make([]zone.Claim, 1)
 			b.ReportAllocs()
 			for i := int64(0); b.Loop(); i++ {

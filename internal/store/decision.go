@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -31,8 +32,9 @@ type part struct {
 	lane  int
 	// judged is set once the store has answered for the claim, at storeNow.
 	judged, overtaken bool
-	used, banLeft     int64
-	storeNow          int64
+	used              algo.Level
+	banLeft           clock.Duration
+	storeNow          clock.Time
 	// took is hold or charge once the store has done that.
 	took verb
 }
@@ -46,7 +48,7 @@ type part struct {
 // nothing even briefly, and the fixed order keeps two requests from waiting for each other.
 type decision struct {
 	*Ledger
-	now    int64
+	now    clock.Time
 	claims []zone.Claim
 	parts  []part
 	// lanes is the set of lanes that have remote claims.
@@ -66,7 +68,7 @@ func (d *decision) recycle() {
 }
 
 // reach decides the claims, by on_error if the store fails them.
-func (d *decision) reach(l *Ledger, now int64, claims []zone.Claim) zone.Outcome {
+func (d *decision) reach(l *Ledger, now clock.Time, claims []zone.Claim) zone.Outcome {
 	l.link.awaitFirstTry()
 	d.Ledger, d.now, d.claims, d.parts = l, now, claims, slices.Grow(d.parts, len(claims))[:len(claims)]
 	d.plan(false)
@@ -125,7 +127,7 @@ func (d *decision) run() (outcome zone.Outcome, ok bool) {
 	for i := range d.claims {
 		switch c, route := &d.claims[i], d.parts[i].route; {
 		case route == denied:
-			c.Verdict, outcome = zone.Verdict{Outcome: zone.Refused, At: d.now, Wait: algo.Second}, zone.Refused
+			c.Verdict, outcome = zone.Verdict{Outcome: zone.Refused, At: d.now, Wait: clock.Second}, zone.Refused
 		case route == remote && d.link.refusals.recall(c, d.now):
 			outcome = zone.Refused
 		case route == remote, route == allowed:
@@ -163,7 +165,7 @@ func (d *decision) isNews() bool {
 
 // judgeHere fills in the verdicts that this node gives. With charging set it also charges them,
 // if all are admitted.
-func (d *decision) judgeHere(now int64, charging bool) (outcome zone.Outcome) {
+func (d *decision) judgeHere(now clock.Time, charging bool) (outcome zone.Outcome) {
 	for i := range d.claims {
 		d.claims[i].Covered = !d.parts[i].route.here()
 	}
@@ -188,17 +190,17 @@ func (d *decision) judgeHere(now int64, charging bool) (outcome zone.Outcome) {
 }
 
 // acquireHere takes a slot on this node, leaving room for those that others are known to hold.
-func (d *decision) acquireHere(now int64, c *zone.Claim, p part) {
-	var others int64
+func (d *decision) acquireHere(now clock.Time, c *zone.Claim, p part) {
+	var others algo.Cost
 	if p.route == reconciled && d.link.lanes[p.lane].up.Load() {
 		others = d.link.leases.find(recordID{c.Zone.ID, c.Key}).others
 	}
 	c.Limit -= others
 	zone.Local{}.Acquire(now, c)
-	c.Limit, c.Level = c.Limit+others, c.Level+others*algo.Request
+	c.Limit, c.Level = c.Limit+others, c.Level+others.Level()
 }
 
-func (d *decision) noteHere(now int64, c *zone.Claim, r route) {
+func (d *decision) noteHere(now clock.Time, c *zone.Claim, r route) {
 	if r == local {
 		return
 	}
@@ -270,9 +272,9 @@ func (d *decision) readVerdicts(lane int, j *job) {
 		o := &ops[0]
 		ops = ops[1:]
 		d.link.fillVerdict(c, &o.answer, d.now, j.storeNow)
-		p.judged, p.used, p.banLeft, p.storeNow = true, o.answer.used, o.answer.banLeft, j.storeNow
+		p.judged, p.used, p.banLeft, p.storeNow = true, o.answer.level(c.Zone), o.answer.banLeft, j.storeNow
 		if p.overtaken = o.overtaken; !leased(c) { // other decisions' holds are about to be charges
-			p.used += (o.answer.own + o.answer.others) * c.Zone.Unit()
+			p.used += (o.answer.own + o.answer.others).Level()
 		}
 		if admitted && c.Charge > 0 {
 			p.took = o.verb

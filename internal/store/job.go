@@ -6,19 +6,20 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // job is ops on one lane that the store does as one.
 type job struct {
 	ops    []op
-	queued int64
+	queued clock.Time
 	// tally, if set, is what the job reconciles.
 	tally *tally
 
 	// err is nil if the store did the job, at storeNow. The call was made at sent.
 	err            error
-	sent, storeNow int64
+	sent, storeNow clock.Time
 
 	// A job that a request waits for belongs to the lane until it says so on done, and for good if
 	// the request gives up first.
@@ -63,10 +64,10 @@ func (j *job) outcome() (outcome zone.Outcome) {
 }
 
 // undo returns the op that takes back what an admitted op did at storeNow, if it did anything.
-func (o *op) undo(storeNow int64) (op, bool) {
+func (o *op) undo(storeNow clock.Time) (op, bool) {
 	undo := op{verb: read, zone: o.zone, key: o.key, rate: o.rate, lets: o.charge}
 	if o.verb == charge {
-		undo.verb, undo.lets, undo.charge, undo.at, undo.level = refund, 0, o.charge, storeNow, o.answer.used+o.charge*algo.Request
+		undo.verb, undo.lets, undo.charge, undo.at, undo.level = refund, 0, o.charge, storeNow, algo.Level(o.answer.used)+o.charge.Level()
 	}
 	return undo, o.verb != check && o.charge > 0
 }

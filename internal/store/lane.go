@@ -14,7 +14,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -23,7 +23,7 @@ const (
 	// So many ops keep one call to a millisecond or two of the store's time.
 	mostUrgentInBatch, mostBulkInBatch = 256, 256
 	// Work that no request waits for is kept through a short outage, within these bounds.
-	longestQueue, queuedLife = 1 << 17, 5 * algo.Second
+	longestQueue, queuedLife = 1 << 17, 5 * clock.Second
 
 	probeEvery = 200 * time.Millisecond
 )
@@ -47,7 +47,7 @@ type lane struct {
 	// offset is the store's clock less this node's, too large by at most a round trip.
 	offset atomic.Int64
 	// answered is the store's time at its latest answer.
-	answered atomic.Int64
+	answered clock.AtomicTime
 
 	mu sync.Mutex
 	// Requests' jobs are urgent, and keep their order. Bulk jobs never make them wait long.
@@ -225,7 +225,7 @@ func (ln *lane) call(jobs []*job) (time.Duration, error) {
 	command, text := "EVALSHA", link.script.sha
 	for range 4 {
 		sent, began := link.now(), time.Now()
-		argument := ln.batch.argument(link, sent+ln.offset.Load(), patience.Microseconds())
+		argument := ln.batch.argument(link, sent.Add(clock.Duration(ln.offset.Load())), clock.FromStd(patience))
 		link.meter.commands.Add(1)
 		// The first key alone routes the call: the client would panic at keys of several slots.
 		reply, err := client.Do(ctx, client.B().Arbitrary(command).Args(text, strconv.Itoa(len(keys))).
@@ -248,7 +248,7 @@ func (ln *lane) call(jobs []*job) (time.Duration, error) {
 		}
 		// A slow answer says little about the clock.
 		if !ran || took <= link.timeout() {
-			ln.offset.Store(storeNow - sent)
+			ln.offset.Store(int64(storeNow.Sub(sent)))
 		}
 		if ran {
 			ln.answered.Store(storeNow)
@@ -300,7 +300,7 @@ func (ln *lane) dropQueued(unwanted func(*job) bool) {
 var probeZone = &zone.Zone{State: &zone.State{Kind: zone.Conn}, ID: "probe"}
 
 func (ln *lane) probeOp() op {
-	return op{verb: ban, zone: probeZone, key: ln.probe, ban: algo.Second}
+	return op{verb: ban, zone: probeZone, key: ln.probe, ban: clock.Second}
 }
 
 // recover probes the store, and then brings the lane up or waits a while.
@@ -313,7 +313,7 @@ func (ln *lane) recover() {
 		}
 	}
 	now := ln.link.now()
-	ln.dropQueued(func(j *job) bool { return now-j.queued > queuedLife && !j.keeps() })
+	ln.dropQueued(func(j *job) bool { return now.Sub(j.queued) > queuedLife && !j.keeps() })
 	ln.mu.Lock()
 	ln.err, ln.busy = err, false
 	ln.up.Store(err == nil)

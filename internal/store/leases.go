@@ -4,12 +4,13 @@ import (
 	"sync"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // renewAfter is the age at which a lease is written again. The script lets it last five seconds.
-const renewAfter = 3 * algo.Second / 2
+const renewAfter = 3 * clock.Second / 2
 
 // leases is what this node holds in the store: limit_conn slots, pending costs, and the charges of
 // decisions that are half made. Every call states the node's whole holding on each of its keys,
@@ -23,10 +24,10 @@ type leases struct {
 
 type lease struct {
 	zone *zone.Zone
-	own  int64
+	own  algo.Cost
 	// others is what the other nodes held when the store last said.
-	others  int64
-	written int64
+	others  algo.Cost
+	written clock.Time
 }
 
 // stripes is how many locks a map by key is split under. A set of them fits in a uint64.
@@ -41,7 +42,7 @@ func (l *leases) find(id recordID) lease {
 	return stripe.all[id]
 }
 
-func (l *leases) own(id recordID) int64 { return l.find(id).own }
+func (l *leases) own(id recordID) algo.Cost { return l.find(id).own }
 
 func (l *leases) update(z *zone.Zone, key *table.Key, change func(*lease)) {
 	id, stripe := recordID{z.ID, *key}, &l.stripes[stripeOf(key)]
@@ -60,28 +61,28 @@ func (l *leases) update(z *zone.Zone, key *table.Key, change func(*lease)) {
 }
 
 // add changes this node's holding, which the store learns with the next call for the key.
-func (l *leases) add(z *zone.Zone, key *table.Key, amount int64) {
+func (l *leases) add(z *zone.Zone, key *table.Key, amount algo.Cost) {
 	l.update(z, key, func(found *lease) { found.own += amount })
 }
 
 // granted adds to this node's holding what the store has just added.
-func (l *leases) granted(z *zone.Zone, key *table.Key, amount, now int64) {
+func (l *leases) granted(z *zone.Zone, key *table.Key, amount algo.Cost, now clock.Time) {
 	l.update(z, key, func(found *lease) { found.own, found.written = found.own+amount, now })
 }
 
 // learn notes what the other nodes hold, for a zone that decides without asking.
-func (l *leases) learn(z *zone.Zone, key *table.Key, others, now int64) {
+func (l *leases) learn(z *zone.Zone, key *table.Key, others algo.Cost, now clock.Time) {
 	l.update(z, key, func(found *lease) { found.others, found.written = others, now })
 }
 
 // due returns an op for each lease that needs renewing, and whether this node holds anything.
-func (l *leases) due(now int64) (renewals []op, holding bool) {
+func (l *leases) due(now clock.Time) (renewals []op, holding bool) {
 	for i := range l.stripes {
 		stripe := &l.stripes[i]
 		stripe.Lock()
 		for id, found := range stripe.all {
 			switch holding = holding || found.own > 0; {
-			case now-found.written < renewAfter:
+			case now.Sub(found.written) < renewAfter:
 			case found.own > 0:
 				found.written = now
 				stripe.all[id] = found

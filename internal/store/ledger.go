@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -71,10 +72,10 @@ const (
 	tallied
 )
 
-func (t ticket) storeTime() int64 { return int64(t & (tallied - 1)) }
+func (t ticket) storeTime() clock.Time { return clock.Time(t & (tallied - 1)) }
 
 // Decide implements zone.Ledger.
-func (l *Ledger) Decide(now int64, claims []zone.Claim) zone.Outcome {
+func (l *Ledger) Decide(now clock.Time, claims []zone.Claim) zone.Outcome {
 	for i := range claims {
 		if c := &claims[i]; c.Zone.Shared && !c.Covered {
 			return l.decideShared(now, claims)
@@ -83,50 +84,14 @@ func (l *Ledger) Decide(now int64, claims []zone.Claim) zone.Outcome {
 	return zone.Local{}.Decide(now, claims)
 }
 
-func (l *Ledger) decideShared(now int64, claims []zone.Claim) zone.Outcome {
+func (l *Ledger) decideShared(now clock.Time, claims []zone.Claim) zone.Outcome {
 	d := decisions.Get().(*decision)
 	defer d.recycle()
 	return d.reach(l, now, claims)
 }
 
-// AdmitAtOnce is zone.Zone.AdmitAtOnce for a shared zone. Only one with a sync interval can.
-func (l *Ledger) AdmitAtOnce(now int64, key *table.Key, line *zone.Claim) bool {
-	if line.Zone.SyncEvery == 0 || !l.link.lane(key).up.Load() {
-		return false
-	}
-	tallies := &l.link.tallies
-	defer tallies.unlock(tallies.lockKey(key))
-	if !line.Zone.AdmitAtOnce(now, key, key.Hash(), line) {
-		return false
-	}
-	tallies.touch(line.Zone, key, line.Zone.Rate, now).sum += line.Cost
-	return true
-}
-
-// RefuseAtOnce is zone.Zone.RefuseAtOnce for a shared zone. With no sync interval, the key must be
-// one that the store has just refused.
-func (l *Ledger) RefuseAtOnce(now int64, key *table.Key, line *zone.Claim) (wait int64) {
-	if !l.link.lane(key).up.Load() {
-		return 0
-	}
-	if line.Zone.SyncEvery > 0 {
-		tallies := &l.link.tallies
-		defer tallies.unlock(tallies.lockKey(key))
-		if wait = line.Zone.RefuseAtOnce(now, key, key.Hash(), line); wait > 0 {
-			tallies.touch(line.Zone, key, line.Zone.Rate, now) // the store may know better
-		}
-		return wait
-	}
-	c := *line
-	if c.Key = *key; !l.link.refusals.recall(&c, now) {
-		return 0
-	}
-	c.Count()
-	return c.Wait
-}
-
 // Acquire implements zone.Ledger.
-func (l *Ledger) Acquire(now int64, c *zone.Claim) zone.Outcome {
+func (l *Ledger) Acquire(now clock.Time, c *zone.Claim) zone.Outcome {
 	if !c.Zone.Shared {
 		return zone.Local{}.Acquire(now, c)
 	}
@@ -140,12 +105,12 @@ func (l *Ledger) Acquire(now int64, c *zone.Claim) zone.Outcome {
 
 // Release implements zone.Ledger. It waits for the store, so that the client's next request finds
 // the room on any node.
-func (l *Ledger) Release(now int64, c *zone.Claim) { l.settle(now, c, false) }
+func (l *Ledger) Release(now clock.Time, c *zone.Claim) { l.settle(now, c, false) }
 
 // Confirm implements zone.Ledger.
-func (l *Ledger) Confirm(now int64, c *zone.Claim) { l.settle(now, c, true) }
+func (l *Ledger) Confirm(now clock.Time, c *zone.Claim) { l.settle(now, c, true) }
 
-func (l *Ledger) settle(now int64, c *zone.Claim, confirmed bool) {
+func (l *Ledger) settle(now clock.Time, c *zone.Claim, confirmed bool) {
 	t := ticket(c.Ticket)
 	switch {
 	case !c.Held:
@@ -158,7 +123,7 @@ func (l *Ledger) settle(now int64, c *zone.Claim, confirmed bool) {
 	}
 }
 
-func settleHere(now int64, c *zone.Claim, confirmed bool) {
+func settleHere(now clock.Time, c *zone.Claim, confirmed bool) {
 	if confirmed {
 		zone.Local{}.Confirm(now, c)
 	} else {
@@ -166,7 +131,7 @@ func settleHere(now int64, c *zone.Claim, confirmed bool) {
 	}
 }
 
-func (l *Ledger) settleTally(now int64, c *zone.Claim, confirmed bool) {
+func (l *Ledger) settleTally(now clock.Time, c *zone.Claim, confirmed bool) {
 	tallies := &l.link.tallies
 	defer tallies.unlock(tallies.lockKey(&c.Key))
 	switch settleHere(now, c, confirmed); {
@@ -180,7 +145,7 @@ func (l *Ledger) settleTally(now int64, c *zone.Claim, confirmed bool) {
 	}
 }
 
-func (l *Ledger) settleInStore(now int64, c *zone.Claim, confirmed bool) {
+func (l *Ledger) settleInStore(now clock.Time, c *zone.Claim, confirmed bool) {
 	t, ln := ticket(c.Ticket), l.link.lane(&c.Key)
 	o := op{verb: refund, zone: c.Zone, key: c.Key, rate: c.Rate, charge: c.Charge, at: t.storeTime(), level: c.Level}
 	if t&underLease != 0 {
@@ -213,7 +178,7 @@ func (l *Ledger) settleInStore(now int64, c *zone.Claim, confirmed bool) {
 }
 
 // Inspect implements zone.Ledger.
-func (l *Ledger) Inspect(now int64, z *zone.Zone, key table.Key) (zone.Usage, error) {
+func (l *Ledger) Inspect(now clock.Time, z *zone.Zone, key table.Key) (zone.Usage, error) {
 	usage, err := zone.Local{}.Inspect(now, z, key)
 	if !z.Shared {
 		return usage, err
@@ -222,7 +187,7 @@ func (l *Ledger) Inspect(now int64, z *zone.Zone, key table.Key) (zone.Usage, er
 	if err != nil {
 		return usage, err
 	}
-	if usage.Used, usage.BanLeft = float64(a.used)/float64(z.Unit()), a.banLeft; z.Kind == zone.Conn {
+	if usage.Used, usage.BanLeft = a.level(z).Float(), a.banLeft; z.Kind == zone.Conn {
 		usage.Used = float64(a.own + a.others)
 	}
 	usage.Refused = usage.Refused && usage.Used > 0
@@ -230,12 +195,12 @@ func (l *Ledger) Inspect(now int64, z *zone.Zone, key table.Key) (zone.Usage, er
 }
 
 // Reset implements zone.Ledger. While the store is down it acts on this node, and says so.
-func (l *Ledger) Reset(now int64, z *zone.Zone, key table.Key) error {
+func (l *Ledger) Reset(now clock.Time, z *zone.Zone, key table.Key) error {
 	return l.administer(op{verb: reset, zone: z, key: key}, func() error { return zone.Local{}.Reset(now, z, key) })
 }
 
 // Ban implements zone.Ledger. While the store is down it acts on this node, and says so.
-func (l *Ledger) Ban(now int64, z *zone.Zone, key table.Key, duration int64) error {
+func (l *Ledger) Ban(now clock.Time, z *zone.Zone, key table.Key, duration clock.Duration) error {
 	return l.administer(op{verb: ban, zone: z, key: key, ban: duration}, func() error { return zone.Local{}.Ban(now, z, key, duration) })
 }
 

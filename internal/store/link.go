@@ -33,7 +33,7 @@ type Link struct {
 	options rueidis.ClientOption
 	prefix  string
 	script  script
-	now     func() int64
+	now     func() clock.Time
 	// node names this link in leases. It fits a double.
 	node int64
 

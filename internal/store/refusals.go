@@ -4,15 +4,16 @@ import (
 	"sync/atomic"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 const (
 	// A refusal is trusted for no longer than this, so that a reset or a lifted ban reaches every node.
-	refusalLife = algo.Second
+	refusalLife = clock.Second
 	// A slot may come free at any moment. This is less than the time between a queue's tries.
-	slotRefusalLife = algo.Second / 50
+	slotRefusalLife = clock.Second / 50
 )
 
 // refusals remembers recent refusals, which keeps a flood from the store. It has a fixed size and
@@ -21,19 +22,20 @@ type refusals struct {
 	// sets is made at the first refusal, since the garbage collector must read all of it.
 	sets atomic.Pointer[refusalSets]
 	// latest is when the last refusal ends, so that most requests need not look for one.
-	latest atomic.Int64
-	swept  int64
+	latest clock.AtomicTime
+	swept  clock.Time
 }
 
 type refusalSets [1 << 14][4]atomic.Pointer[refusal]
 
 // question is all of a claim that its verdict depends on.
 type question struct {
-	zone                     *zone.Zone
-	key                      table.Key
-	rate                     algo.Rate
-	limit, cost, credit, ban int64
-	dryRun                   bool
+	zone                *zone.Zone
+	key                 table.Key
+	rate                algo.Rate
+	limit, cost, credit algo.Cost
+	ban                 clock.Duration
+	dryRun              bool
 	// here marks a claim that this node turned away, not the store.
 	here bool
 }
@@ -44,9 +46,11 @@ func questionOf(c *zone.Claim) question {
 
 type refusal struct {
 	question
-	until int64
+	until clock.Time
 	// wait counts from at.
-	at, wait, level int64
+	at    clock.Time
+	wait  clock.Duration
+	level algo.Level
 }
 
 func (r *refusals) set(key *table.Key) *[4]atomic.Pointer[refusal] {
@@ -54,7 +58,7 @@ func (r *refusals) set(key *table.Key) *[4]atomic.Pointer[refusal] {
 	return &sets[key.Hash()%uint64(len(sets))]
 }
 
-func (r *refusals) find(asked question, now int64) *refusal {
+func (r *refusals) find(asked question, now clock.Time) *refusal {
 	if now >= r.latest.Load() {
 		return nil
 	}
@@ -68,35 +72,35 @@ func (r *refusals) find(asked question, now int64) *refusal {
 }
 
 // recall refuses the claim if the store has just done so, and reports whether it has.
-func (r *refusals) recall(c *zone.Claim, now int64) bool {
+func (r *refusals) recall(c *zone.Claim, now clock.Time) bool {
 	known := r.find(questionOf(c), now)
 	if known == nil {
 		return false
 	}
 	c.Verdict = zone.Verdict{Outcome: zone.Refused, At: now, Level: known.level, Wait: known.wait}
-	if known.wait != algo.Never {
-		c.Wait = max(1, known.wait-max(0, now-known.at))
+	if known.wait != clock.Never {
+		c.Wait = max(1, known.wait-max(0, now.Sub(known.at)))
 	}
 	return true
 }
 
 // remember keeps the refusal of a claim that the store judged between asked and answered.
 // The refusal ends as if it was judged at the first, and its wait as if at the second.
-func (r *refusals) remember(c *zone.Claim, asked, answered int64) {
+func (r *refusals) remember(c *zone.Claim, asked, answered clock.Time) {
 	life := min(c.Wait, refusalLife)
 	if c.Zone.Kind == zone.Conn {
 		life = slotRefusalLife
 	}
-	r.keep(&refusal{question: questionOf(c), until: asked + life, at: answered, wait: c.Wait, level: c.Level})
+	r.keep(&refusal{question: questionOf(c), until: asked.Add(life), at: answered, wait: c.Wait, level: c.Level})
 }
 
 // firstInASecond reports whether a claim that this node turned away is the first of its kind lately.
-func (r *refusals) firstInASecond(c *zone.Claim, now int64) bool {
+func (r *refusals) firstInASecond(c *zone.Claim, now clock.Time) bool {
 	asked := questionOf(c)
 	if asked.here = true; r.find(asked, now) != nil {
 		return false
 	}
-	r.keep(&refusal{question: asked, until: now + refusalLife})
+	r.keep(&refusal{question: asked, until: now.Add(refusalLife)})
 	return true
 }
 
@@ -105,9 +109,9 @@ func (r *refusals) keep(fresh *refusal) {
 		r.sets.CompareAndSwap(nil, new(refusalSets))
 	}
 	set := r.set(&fresh.key)
-	choice, soonest := 0, int64(algo.Never)
+	choice, soonest := 0, clock.Time(clock.Never)
 	for i := range set {
-		var until int64
+		var until clock.Time
 		if known := set[i].Load(); known != nil && known.question == fresh.question {
 			choice = i
 			break
@@ -119,9 +123,7 @@ func (r *refusals) keep(fresh *refusal) {
 		}
 	}
 	set[choice].Store(fresh)
-	for old := r.latest.Load(); fresh.until > old && !r.latest.CompareAndSwap(old, fresh.until); {
-		old = r.latest.Load()
-	}
+	r.latest.Raise(fresh.until)
 }
 
 // forget drops a key's refusals in a zone, once this node has made room for it.
@@ -139,7 +141,7 @@ func (r *refusals) forget(z *zone.Zone, key *table.Key) {
 
 // sweep drops the refusals that have ended, which would keep a removed zone in memory.
 // Only one goroutine may call it.
-func (r *refusals) sweep(now int64) {
+func (r *refusals) sweep(now clock.Time) {
 	if r.latest.Load() <= r.swept {
 		return
 	}

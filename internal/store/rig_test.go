@@ -13,20 +13,21 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 const (
-	milli  = algo.Second / 1000
-	second = algo.Second
+	milli  = clock.Second / 1000
+	second = clock.Second
 	minute = 60 * second
 	hour   = 60 * minute
 )
 
 // noon is where test clocks start: Saturday, 27 March 2027, the day before Europe's clocks change.
-var noon = time.Date(2027, time.March, 27, 12, 0, 0, 0, time.UTC).UnixMicro()
+var noon = clock.Time(time.Date(2027, time.March, 27, 12, 0, 0, 0, time.UTC).UnixMicro())
 
 // node is one Caddy's use of a store. Its zones are its own copies of the specs that it is shown.
 type node struct {
@@ -94,7 +95,7 @@ func eachTopology(t *testing.T, test func(*testing.T, Config)) {
 }
 
 // testClock is the time of both the nodes and the store.
-type testClock struct{ atomic.Int64 }
+type testClock struct{ clock.AtomicTime }
 
 func newClock() *testClock {
 	c := new(testClock)
@@ -130,7 +131,7 @@ type spec struct {
 	kind   zone.Kind
 	window algo.Window
 	local  bool
-	every  int64
+	every  clock.Duration
 }
 
 var specs atomic.Int64
@@ -142,7 +143,7 @@ func newSpec(kind zone.Kind, window algo.Window) *spec {
 func bucket() *spec { return newSpec(zone.Req, algo.Window{}) }
 func slots() *spec  { return newSpec(zone.Conn, algo.Window{}) }
 
-func window(mode algo.Mode, length int64) *spec {
+func window(mode algo.Mode, length clock.Duration) *spec {
 	return newSpec(zone.Window, algo.Window{Mode: mode, Length: length})
 }
 
@@ -160,8 +161,10 @@ func (s *spec) with(change func(*spec)) *spec {
 	return &changed
 }
 
-func (s *spec) unshared() *spec              { return s.with(func(s *spec) { s.local = true }) }
-func (s *spec) syncing(interval int64) *spec { return s.with(func(s *spec) { s.every = interval }) }
+func (s *spec) unshared() *spec { return s.with(func(s *spec) { s.local = true }) }
+func (s *spec) syncing(interval clock.Duration) *spec {
+	return s.with(func(s *spec) { s.every = interval })
+}
 
 func (n *node) zone(s *spec) *zone.Zone {
 	if known, ok := n.zones.Load(s); ok {
@@ -179,10 +182,10 @@ func (n *node) zone(s *spec) *zone.Zone {
 }
 
 // inMemory returns a node that has no store.
-func inMemory(t testing.TB, clock *testClock) *node {
+func inMemory(t testing.TB, fake *testClock) *node {
 	settings := settingsOf(t, Config{URLs: []string{"redis://127.0.0.1"}}) // never started
 	link := NewLink(settings)
-	link.now = clock.Load
+	link.now = fake.Load
 	return &node{Ledger: NewLedger(link, settings), inMemory: true}
 }
 
@@ -191,8 +194,9 @@ type line struct {
 	zone              *spec
 	key               string
 	rate              algo.Rate
-	limit, prompt     int64
-	cost, ban         int64
+	limit, delayAbove algo.Cost
+	cost              algo.Cost
+	ban               clock.Duration
 	tentative, dryRun bool
 }
 
@@ -224,7 +228,7 @@ func (r *request) ask(lines ...line) *request {
 	from, now := len(r.claims), r.node.link.now()
 	for _, l := range lines {
 		c := zone.Claim{
-			Zone: r.node.zone(l.zone), Key: keyOf(l.key), Rate: l.rate, Limit: l.limit, Prompt: cmp.Or(l.prompt, l.limit),
+			Zone: r.node.zone(l.zone), Key: keyOf(l.key), Rate: l.rate, Limit: l.limit, DelayAbove: cmp.Or(l.delayAbove, l.limit),
 			Cost: cmp.Or(l.cost, 1), Ban: l.ban, Tentative: l.tentative, DryRun: l.dryRun, WantsReset: true,
 		}
 		c.Follow(r.claims[:from], r.claims[from:], now)
@@ -242,7 +246,7 @@ func (r *request) ask(lines ...line) *request {
 func (r *request) admitted() bool { return r.outcome == zone.Admitted }
 
 // wait is the request's delay or its Retry-After.
-func (r *request) wait() (wait int64) {
+func (r *request) wait() (wait clock.Duration) {
 	for i := range r.latest {
 		if c := &r.latest[i]; c.Outcome == r.outcome {
 			wait = max(wait, c.Wait)

@@ -90,8 +90,8 @@ func TestHalfMadeDecisionsRefuseNobody(t *testing.T) {
 func TestNodesClocksDoNotMatter(t *testing.T) {
 	config := at(startRedis(t))
 	var nodes []*node
-	for _, skew := range []int64{-40 * 24 * hour, 0, 400 * 24 * hour} {
-		nodes = append(nodes, connect(t, config, func(l *Link) { l.now = func() int64 { return clock.Now() + skew } }))
+	for _, skew := range []clock.Duration{-40 * 24 * hour, 0, 400 * 24 * hour} {
+		nodes = append(nodes, connect(t, config, func(l *Link) { l.now = func() clock.Time { return clock.Now().Add(skew) } }))
 	}
 	for _, z := range []*spec{bucket(), window(algo.ModeLog, hour), quota(algo.Month, "Asia/Kolkata")} {
 		l := line{zone: z, rate: perHour(1), limit: 3}
@@ -99,21 +99,21 @@ func TestNodesClocksDoNotMatter(t *testing.T) {
 		for _, n := range nodes {
 			expect(t, "admitted", n.admits(1, l), 1)
 		}
-		free := began + hour
+		free := began.Add(hour)
 		if z.window.Calendar != nil {
 			_, free = z.window.Calendar.Bounds(began)
 		}
 		for _, n := range nodes {
-			if r := n.ask(l); r.admitted() || r.wait() < free-clock.Now()-second || r.wait() > free-began+second {
-				t.Errorf("%s: got outcome %d and wait %d, want a refusal for about %d", z.id, r.outcome, r.wait(), free-began)
+			if r := n.ask(l); r.admitted() || r.wait() < free.Sub(clock.Now())-second || r.wait() > free.Sub(began)+second {
+				t.Errorf("%s: got outcome %d and wait %d, want a refusal for about %d", z.id, r.outcome, r.wait(), free.Sub(began))
 			}
 		}
 	}
 }
 
 func TestAFloodDoesNotReachTheStore(t *testing.T) {
-	clock := newClock()
-	n := connect(t, at(startRedis(t)), clock.drive)
+	fake := newClock()
+	n := connect(t, at(startRedis(t)), fake.drive)
 	wide := line{zone: window(algo.ModeLog, hour), limit: 1000}
 	for name, tight := range map[string]line{
 		"shared": {zone: bucket(), rate: 1, limit: 1}, "local": {zone: bucket().unshared(), rate: 1, limit: 1},
@@ -122,7 +122,7 @@ func TestAFloodDoesNotReachTheStore(t *testing.T) {
 		n.rest()
 		before, began := n.Stats().Commands, time.Now()
 		for i := range 3000 {
-			clock.Add(milli)
+			fake.Add(milli)
 			expect(t, name, n.admits(1, tight, wide.by(fmt.Sprint(i))), 0)
 		}
 		probes := uint64(time.Since(began)/time.Second) + 1
@@ -150,11 +150,11 @@ func TestAKilledNodesSlotsComeBackAndALiveOnesStay(t *testing.T) {
 }
 
 func TestALongLogIsBoundedAndNeverAdmitsMore(t *testing.T) {
-	clock, redis := newClock(), startRedis(t)
-	n := connect(t, at(redis), clock.drive)
+	fake, redis := newClock(), startRedis(t)
+	n := connect(t, at(redis), fake.drive)
 	l := line{zone: window(algo.ModeLog, hour), limit: 6000}
 	for range l.limit {
-		clock.Add(milli)
+		fake.Add(milli)
 		expect(t, "admitted", n.admits(1, l), 1)
 	}
 	expect(t, "the wait", n.ask(l).wait(), hour-5999*milli)
@@ -162,10 +162,10 @@ func TestALongLogIsBoundedAndNeverAdmitsMore(t *testing.T) {
 	fields := func() string { return redis.Command("HLEN", string(id.appendName(nil, "caddy-limits"))) }
 	expect(t, "fields, of 32 stamps each", fields(), "129")
 
-	clock.Store(noon + hour + 4000*milli)
+	fake.Store(noon.Add(hour).Add(4000 * milli))
 	expect(t, "used", n.used(t, l), 2000)
 	expect(t, "fields once most have expired", fields(), "4")
-	clock.Add(2 * second)
+	fake.Add(2 * second)
 	expect(t, "used", n.used(t, l), 0)
 	expect(t, "fields at the end", fields(), "0")
 }
@@ -176,8 +176,8 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 	config.Prefix = "shop"
 	n := connect(t, config)
 	key := table.TextKey([]byte(secret), true)
-	lives := map[string]int64{"probe": second}
-	for z, life := range map[*spec]int64{
+	lives := map[string]clock.Duration{"probe": second}
+	for z, life := range map[*spec]clock.Duration{
 		bucket(): hour, window(algo.ModeLog, 2*hour): 2 * hour, window(algo.ModeFixed, aeon): 10 * 365 * 24 * hour, slots(): 5 * second,
 	} {
 		claims := []zone.Claim{{Zone: n.zone(z), Key: key, Rate: perHour(1), Limit: 1, Cost: 1, Charge: 1}}
@@ -194,7 +194,7 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 		if text := name + redis.Command("HGETALL", name) + redis.Command("GET", name); match == nil || strings.Contains(text, secret) || strings.Contains(text, fmt.Sprintf("%x", secret)) {
 			t.Fatalf("the store holds %q", text)
 		}
-		life := lives[match[1]] / milli
+		life := int64(lives[match[1]] / milli)
 		if left, _ := strconv.ParseInt(redis.Command("PTTL", name), 10, 64); left == -1 || left < life-60_000 || left > life+1001 {
 			t.Errorf("%s expires in %d ms, want about %d", name, left, life)
 		}

@@ -31,7 +31,7 @@ type tallies struct {
 	stripes [stripes]tallyStripe
 
 	mu  sync.Mutex
-	due map[int64][]*tally // by interval
+	due map[clock.Duration][]*tally // by interval
 	// parked ones fell due while their lane was down. They go on collecting until it is back.
 	parked []*tally
 }
@@ -60,13 +60,13 @@ type tally struct {
 	next  *tally // in its chain
 	zone  *zone.Zone
 	rate  algo.Rate
-	since int64
+	since clock.Time
 	// touched is set if a request has come since the tally was last sent.
 	touched bool
 	// A bucket has a sum, which refunds may make negative. A window has stamps.
-	sum              int64
+	sum              algo.Cost
 	charges, refunds []algo.Stamp
-	bannedUntil      int64
+	bannedUntil      clock.Time
 
 	job job
 }
@@ -99,7 +99,7 @@ func (t *tallies) lockKey(key *table.Key) (set stripeSet) {
 }
 
 // touch returns the tally of a key, whose stripe must be locked, and sees that it is sent.
-func (t *tallies) touch(z *zone.Zone, key *table.Key, rate algo.Rate, now int64) *tally {
+func (t *tallies) touch(z *zone.Zone, key *table.Key, rate algo.Rate, now clock.Time) *tally {
 	stripe := &t.stripes[stripeOf(key)]
 	place := stripe.place(z, key)
 	found := *place
@@ -119,19 +119,19 @@ func (t *tallies) touch(z *zone.Zone, key *table.Key, rate algo.Rate, now int64)
 }
 
 // note records a claim that this node has just judged.
-func (t *tallies) note(c *zone.Claim, now int64) {
+func (t *tallies) note(c *zone.Claim, now clock.Time) {
 	switch {
 	case c.Held && !leased(c):
 		t.charge(c, now, c.Charge)
 	case c.Onset&zone.Banned != 0:
-		t.touch(c.Zone, &c.Key, c.Rate, now).bannedUntil = now + c.Ban
+		t.touch(c.Zone, &c.Key, c.Rate, now).bannedUntil = now.Add(c.Ban)
 	case c.Held || c.Outcome == zone.Refused: // the store may know better
 		t.touch(c.Zone, &c.Key, c.Rate, now)
 	}
 }
 
 // charge records that a claim's key has used an amount at a time, or with a negative one has not.
-func (t *tallies) charge(c *zone.Claim, at, amount int64) {
+func (t *tallies) charge(c *zone.Claim, at clock.Time, amount algo.Cost) {
 	switch found := t.touch(c.Zone, &c.Key, c.Rate, at); {
 	case c.Zone.Kind == zone.Req:
 		// What all nodes admit in an outage would arrive as one debt, and shut the key out.
@@ -147,14 +147,14 @@ func (t *tallies) charge(c *zone.Claim, at, amount int64) {
 
 // stamp merges charges as far as the window allows. A log's take their latest time. Others take
 // their first, or the error in the store's time could carry them all over a boundary.
-func (t *tally) stamp(at, count int64) {
+func (t *tally) stamp(at clock.Time, count algo.Cost) {
 	if len(t.charges) == mostStamps { // as in an outage, after which expired ones must not count again
 		cutoff := t.zone.Window.Cutoff(at)
 		t.charges = slices.DeleteFunc(t.charges, func(stamp algo.Stamp) bool { return stamp.At() < cutoff })
 	}
 	if n := len(t.charges); n > 0 {
 		last, window := &t.charges[n-1], &t.zone.Window
-		start, merged := at-at%max(1, t.zone.SyncEvery/4), max(at, last.At())
+		start, merged := at.Truncate(max(1, t.zone.SyncEvery/4)), max(at, last.At())
 		if window.Mode != algo.ModeLog {
 			start, _ = window.Bounds(at)
 		}
@@ -170,7 +170,7 @@ func (t *tally) stamp(at, count int64) {
 }
 
 // unstamp takes back a charge made at a time, and reports whether it was still here.
-func (t *tally) unstamp(at, count int64) bool {
+func (t *tally) unstamp(at clock.Time, count algo.Cost) bool {
 	n := len(t.charges)
 	if n == 0 || at < t.since || t.charges[n-1].Count() < count {
 		return false
@@ -194,11 +194,11 @@ func (t *tallies) schedule(due *tally) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.due == nil {
-		t.due = map[int64][]*tally{}
+		t.due = map[clock.Duration][]*tally{}
 	}
 	switch t.due[interval] = append(t.due[interval], due); len(t.due[interval]) {
 	case 1:
-		time.AfterFunc(clock.Duration(interval), func() { t.flush(interval) })
+		time.AfterFunc(interval.Std(), func() { t.flush(interval) })
 	case mostDue:
 		go t.flush(interval)
 	}
@@ -215,7 +215,7 @@ func (t *tallies) flushAll() {
 	}
 }
 
-func (t *tallies) flush(interval int64) {
+func (t *tallies) flush(interval clock.Duration) {
 	t.mu.Lock()
 	list := t.due[interval]
 	delete(t.due, interval)
@@ -246,7 +246,7 @@ func (t *tallies) send(list []*tally) {
 			continue
 		}
 		stripe := t.lockKey(&due.key)
-		due.empty(now, ln.offset.Load())
+		due.empty(now, clock.Duration(ln.offset.Load()))
 		t.unlock(stripe)
 		ready[number] = append(ready[number], &due.job)
 	}
@@ -261,23 +261,23 @@ func (t *tallies) send(list []*tally) {
 }
 
 // empty turns the tally into its job's ops. The last one's answer is all that the store knows of the key.
-func (t *tally) empty(now, offset int64) {
+func (t *tally) empty(now clock.Time, offset clock.Duration) {
 	ops := t.job.ops[:0]
-	base := op{verb: read, zone: t.zone, key: t.key, rate: t.rate, span: max(t.zone.SyncEvery, now-t.since)}
-	push := func(v verb, at, amount, ban int64) {
+	base := op{verb: read, zone: t.zone, key: t.key, rate: t.rate, span: max(t.zone.SyncEvery, now.Sub(t.since))}
+	push := func(v verb, at clock.Time, amount algo.Cost, ban clock.Duration) {
 		o := base
 		o.verb, o.at, o.charge, o.ban = v, at, amount, ban
 		ops = append(ops, o)
 	}
 	if t.bannedUntil > now {
-		push(banOnce, 0, 0, t.bannedUntil-now)
+		push(banOnce, 0, 0, t.bannedUntil.Sub(now))
 	}
 	for _, stamp := range t.refunds {
-		push(refund, stamp.At()+offset-t.zone.SyncEvery, stamp.Count(), 0)
+		push(refund, stamp.At().Add(offset).Add(-t.zone.SyncEvery), stamp.Count(), 0)
 	}
 	for _, stamp := range t.charges {
 		if stamp.Count() > 0 {
-			push(add, stamp.At()+offset, stamp.Count(), 0)
+			push(add, stamp.At().Add(offset), stamp.Count(), 0)
 		}
 	}
 	switch {
@@ -299,10 +299,10 @@ func (t *tallies) adopt(sent *tally) {
 	if a := &j.ops[len(j.ops)-1].answer; j.err == nil {
 		switch z.Kind {
 		case zone.Req:
-			z.SetLevel(now, key, a.used+sent.sum*algo.Request)
+			z.SetLevel(now, key, a.level(z)+sent.sum.Level())
 		case zone.Window:
 			for i, stamp := range a.stamps {
-				a.stamps[i] = algo.NewStamp(stamp.At()-j.storeNow+j.sent, stamp.Count())
+				a.stamps[i] = algo.NewStamp(j.sent.Add(stamp.At().Sub(j.storeNow)), stamp.Count())
 			}
 			z.Import(now, zone.Record{Key: key, Stamps: append(a.stamps, sent.charges...)})
 		case zone.Conn: // the lane has noted the other nodes' slots

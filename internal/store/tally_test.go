@@ -2,10 +2,10 @@ package store
 
 import (
 	"fmt"
-	"math"
 	"testing"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -22,9 +22,9 @@ func reconcile(nodes ...*node) {
 
 // steady sends each node so many requests an interval, evenly, and returns how many were admitted.
 // The nodes reconcile at different moments.
-func steady(clock *testClock, nodes []*node, intervals, each int, l line) (admitted int) {
+func steady(fake *testClock, nodes []*node, intervals, each int, l line) (admitted int) {
 	for step := range intervals * each {
-		clock.Add(interval / int64(each))
+		fake.Add(interval / clock.Duration(each))
 		for i, n := range nodes {
 			if admitted += n.admits(1, l); step%each == (i+1)*each/len(nodes)-1 {
 				reconcile(n)
@@ -36,15 +36,15 @@ func steady(clock *testClock, nodes []*node, intervals, each int, l line) (admit
 
 func TestOvershootStaysWithinTwoIntervalsOfRequests(t *testing.T) {
 	eachTopology(t, func(t *testing.T, config Config) {
-		clock := newClock()
-		nodes := connectThree(t, config, clock.drive)
+		fake := newClock()
+		nodes := connectThree(t, config, fake.drive)
 		const limit, each = 500, 20
 		for _, z := range []*spec{bucket(), window(algo.ModeLog, 1000*hour), window(algo.ModeCounter, aeon), window(algo.ModeFixed, aeon), slots()} {
 			if z.kind == zone.Conn { // leases would lapse over ten minutes
-				clock = newClock()
+				fake = newClock()
 				nodes = connectThree(t, config, newClock().drive)
 			}
-			admitted := steady(clock, nodes, 40, each, line{zone: z.syncing(interval), rate: 1, limit: limit})
+			admitted := steady(fake, nodes, 40, each, line{zone: z.syncing(interval), rate: 1, limit: limit})
 			if bound := limit + len(nodes)*2*each; admitted < limit || admitted > bound {
 				t.Errorf("%s admitted %d, want %d to %d", z.id, admitted, limit, bound)
 			}
@@ -53,19 +53,19 @@ func TestOvershootStaysWithinTwoIntervalsOfRequests(t *testing.T) {
 }
 
 func TestReconciledRatesHoldOverTime(t *testing.T) {
-	clock := newClock()
-	nodes := connectThree(t, at(startRedis(t)), clock.drive)
+	fake := newClock()
+	nodes := connectThree(t, at(startRedis(t)), fake.drive)
 	const intervals, allowed = 60, 60 // an interval
 	for name, l := range map[string]line{
-		"bucket": {zone: bucket().syncing(interval), rate: perHour(allowed * hour / interval), limit: 5},
+		"bucket": {zone: bucket().syncing(interval), rate: perHour(int64(allowed * hour / interval)), limit: 5},
 		"log":    {zone: window(algo.ModeLog, 10*interval).syncing(interval), limit: 10 * allowed},
 		"fixed":  {zone: window(algo.ModeFixed, 10*interval).syncing(interval), limit: 10 * allowed},
 	} {
 		// Charges arrive in lumps far above the burst, which must not look like bursts.
-		expect(t, name+" below its rate", steady(clock, nodes, intervals, 15, l), 3*intervals*15)
+		expect(t, name+" below its rate", steady(fake, nodes, intervals, 15, l), 3*intervals*15)
 
-		clock.Add(100*interval - clock.Load()%(10*interval))
-		admitted, want := steady(clock, nodes, intervals, 50, l), intervals*allowed
+		fake.Add(100*interval - fake.Load().Sub(0)%(10*interval))
+		admitted, want := steady(fake, nodes, intervals, 50, l), intervals*allowed
 		slack := len(nodes) * 2 * 50 // a bucket pays its overshoot back, and each window has its own
 		if l.zone.kind == zone.Window {
 			slack *= intervals / 10
@@ -88,46 +88,9 @@ func TestOneReconcilingNodeIsExact(t *testing.T) {
 	}
 }
 
-func TestTheShortWayIsReconciledToo(t *testing.T) {
-	clock, redis := newClock(), startRedis(t)
-	n, l := connect(t, at(redis), clock.drive), line{zone: bucket().syncing(interval)}
-	z, key := n.zone(l.zone), keyOf("")
-	z.Rate, z.NearPercent = 1, 0
-	claim := zone.Claim{Zone: z, Rate: 1, Limit: 5, Prompt: 5, Cost: 2}
-	expect(t, "admitted the usual way", n.admits(1, l.with(func(l *line) { l.rate, l.limit, l.cost = 1, 5, 2 })), 1)
-	for _, want := range []bool{true, false} {
-		expect(t, "admitted", n.AdmitAtOnce(noon, &key, &claim), want)
-	}
-	expect(t, "refused the usual way", n.admits(1, l.with(func(l *line) { l.rate, l.limit, l.cost = 1, 5, 2 })), 0)
-	expect(t, "refused again at once", n.RefuseAtOnce(noon, &key, &claim) > 0, true)
-	reconcile(n)
-	expect(t, "used, rounded up", math.Ceil(n.used(t, l)), 4)
-
-	redis.Kill()
-	n.awaitSaid(t, saidDown)
-	claim.Cost = 1
-	expect(t, "admitted past on_error", n.AdmitAtOnce(noon, &key, &claim), false)
-	claim.Cost = 2
-	expect(t, "refused past on_error", n.RefuseAtOnce(noon, &key, &claim), 0)
-}
-
-func TestTheShortWayOnlyRepeatsTheStoresRefusals(t *testing.T) {
-	clock := newClock()
-	n, l := connect(t, at(startRedis(t)), clock.drive), line{zone: bucket(), rate: perHour(1), limit: 1}
-	z, key := n.zone(l.zone), keyOf("")
-	claim := zone.Claim{Zone: z, Rate: l.rate, Limit: 1, Prompt: 1, Cost: 1}
-	expect(t, "admitted without the store", n.AdmitAtOnce(noon, &key, &claim), false)
-	expect(t, "admitted by it", n.admits(1, l), 1)
-	expect(t, "the wait before it has refused", n.RefuseAtOnce(noon, &key, &claim), 0)
-	wait := n.ask(l).wait()
-	expect(t, "the wait after", n.RefuseAtOnce(noon+milli, &key, &claim), wait-milli)
-	expect(t, "refusals counted", z.Stats().Results[zone.Rejected], 2)
-	expect(t, "the wait a second later", n.RefuseAtOnce(noon+second, &key, &claim), 0)
-}
-
 func TestReconcilingSharesBansRefundsAndResets(t *testing.T) {
-	clock := newClock()
-	nodes := connectThree(t, at(startRedis(t)), clock.drive)
+	fake := newClock()
+	nodes := connectThree(t, at(startRedis(t)), fake.drive)
 	one, other := nodes[0], nodes[1]
 
 	for _, z := range []*spec{bucket(), window(algo.ModeLog, 24*hour)} {
@@ -147,7 +110,7 @@ func TestReconcilingSharesBansRefundsAndResets(t *testing.T) {
 		reconcile(other)
 		expect(t, "the ban's length there", other.ask(l).wait(), hour)
 
-		must(t, one.Reset(clock.Load(), one.zone(l.zone), keyOf("")))
+		must(t, one.Reset(fake.Load(), one.zone(l.zone), keyOf("")))
 		reconcile(other)
 		expect(t, "admitted after a reset", other.admits(100, l), 100)
 	}
@@ -178,9 +141,9 @@ func TestReconcilingCostsFewCallsAndEndsWithTheLink(t *testing.T) {
 }
 
 func TestAWindowsChargesOutlastAnOutage(t *testing.T) {
-	clock, redis := newClock(), startRedis(t)
+	fake, redis := newClock(), startRedis(t)
 	redis.Kill()
-	n := startNode(t, at(redis), clock.drive)
+	n := startNode(t, at(redis), fake.drive)
 	for _, when := range []string{"before the first connection", "later"} {
 		testrig.Eventually(t, "the store to be missed", func() bool {
 			tried, err := n.link.status()
@@ -189,7 +152,7 @@ func TestAWindowsChargesOutlastAnOutage(t *testing.T) {
 		l := line{zone: window(algo.ModeFixed, aeon).syncing(interval), limit: 3}
 		expect(t, "admitted in an outage "+when, n.admits(5, l), 3)
 		reconcile(n)
-		clock.Add(minute)
+		fake.Add(minute)
 		failures := n.Stats().Errors
 		testrig.Eventually(t, "more tries", func() bool { return n.Stats().Errors > failures+1 })
 
@@ -203,10 +166,10 @@ func TestAWindowsChargesOutlastAnOutage(t *testing.T) {
 
 func TestALongOutageLeavesALogNoDebt(t *testing.T) {
 	due := tally{zone: &zone.Zone{Window: algo.Window{Mode: algo.ModeLog, Length: minute}, SyncEvery: 100 * milli}}
-	for now := noon; now < noon+hour; now += second {
+	for now := noon; now < noon.Add(hour); now = now.Add(second) {
 		due.stamp(now, 1)
 	}
-	var total int64
+	var total algo.Cost
 	for _, stamp := range due.charges {
 		total += stamp.Count()
 	}

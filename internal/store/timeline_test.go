@@ -8,13 +8,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // stage plays a timeline on nodes that take its requests in turn.
 type stage struct {
 	*testing.T
-	clock *testClock
+	fake  *testClock
 	nodes []*node
 	turn  int
 }
@@ -27,18 +28,18 @@ func (s *stage) next() *node {
 	return s.nodes[s.turn%len(s.nodes)]
 }
 
-func (s *stage) after(duration int64) *stage {
+func (s *stage) after(duration clock.Duration) *stage {
 	s.next()
 	s.turn--
-	s.clock.Add(duration)
+	s.fake.Add(duration)
 	return s
 }
 
-func (s *stage) expect(outcome zone.Outcome, wait int64, lines ...line) *request {
+func (s *stage) expect(outcome zone.Outcome, wait clock.Duration, lines ...line) *request {
 	s.Helper()
 	r := s.next().ask(lines...)
 	if r.outcome != outcome || r.wait() != wait {
-		s.Fatalf("%d µs in: got outcome %d and wait %d, want %d and %d", s.clock.Load()-noon, r.outcome, r.wait(), outcome, wait)
+		s.Fatalf("%d µs in: got outcome %d and wait %d, want %d and %d", s.fake.Load().Sub(noon), r.outcome, r.wait(), outcome, wait)
 	}
 	return r
 }
@@ -51,14 +52,14 @@ func (s *stage) passes(times int, lines ...line) (last *request) {
 	return last
 }
 
-func (s *stage) refuses(wait int64, lines ...line) *request {
+func (s *stage) refuses(wait clock.Duration, lines ...line) *request {
 	s.Helper()
 	return s.expect(zone.Refused, wait, lines...)
 }
 
 var timelines = map[string]func(*stage){
 	"a burst is delayed, then refused, then drains": func(s *stage) {
-		l := line{zone: bucket(), rate: perSecond(10), limit: 3, prompt: 1}
+		l := line{zone: bucket(), rate: perSecond(10), limit: 3, delayAbove: 1}
 		s.passes(1, l)
 		s.expect(zone.Admitted, 100*milli, l)
 		s.expect(zone.Admitted, 200*milli, l)
@@ -69,7 +70,7 @@ var timelines = map[string]func(*stage){
 	},
 	"a cost above the capacity never fits": func(s *stage) {
 		l := line{zone: bucket(), rate: perHour(60), limit: 10, cost: 4}
-		s.refuses(algo.Never, l.with(func(l *line) { l.cost = 11 }))
+		s.refuses(clock.Never, l.with(func(l *line) { l.cost = 11 }))
 		s.passes(2, l)
 		s.refuses(2*minute, l)
 	},
@@ -125,7 +126,7 @@ var timelines = map[string]func(*stage){
 		l := line{zone: window(algo.ModeCounter, year), limit: algo.MaxLimit, cost: algo.MaxLimit}
 		s.passes(1, l)
 		half := l.with(func(l *line) { l.cost /= 2 })
-		s.after(year-noon%year+year/2-1).refuses(1, half)
+		s.after(year-noon.Sub(0)%year+year/2-1).refuses(1, half)
 		s.after(1).passes(1, half)
 	},
 	"a fixed window resets at its boundary": func(s *stage) {
@@ -203,44 +204,44 @@ var timelines = map[string]func(*stage){
 	"a reset and a lifted ban reach every node within a second": func(s *stage) {
 		l := line{zone: window(algo.ModeFixed, hour), limit: 2}
 		admin, key := s.nodes[0], keyOf("")
-		must(s, admin.Ban(s.clock.Load(), admin.zone(l.zone), key, minute))
+		must(s, admin.Ban(s.fake.Load(), admin.zone(l.zone), key, minute))
 		s.refuses(minute, l)
 		s.refuses(minute, l)
-		must(s, admin.Ban(s.clock.Load(), admin.zone(l.zone), key, 0))
+		must(s, admin.Ban(s.fake.Load(), admin.zone(l.zone), key, 0))
 		s.after(second).passes(2, l)
 		s.refuses(hour-second, l)
 		s.refuses(hour-second, l)
-		must(s, admin.Reset(s.clock.Load(), admin.zone(l.zone), key))
+		must(s, admin.Reset(s.fake.Load(), admin.zone(l.zone), key))
 		s.after(second).passes(2, l)
 	},
 	"slots come back when released": func(s *stage) {
 		l := line{zone: slots(), limit: 2}
 		first := s.passes(1, l)
 		s.passes(1, l)
-		s.refuses(algo.Never, l)
+		s.refuses(clock.Never, l)
 		expect(s, "slots in use", s.next().used(s, l), 2)
 		first.release()
 		s.after(slotRefusalLife).passes(1, l)
-		s.refuses(algo.Never, l)
+		s.refuses(clock.Never, l)
 	},
 }
 
 func playTimelines(t *testing.T, nodes func(*testing.T, *testClock) []*node) {
 	for name, play := range timelines {
 		t.Run(name, func(t *testing.T) {
-			clock := newClock()
-			play(&stage{T: t, clock: clock, nodes: nodes(t, clock)})
+			fake := newClock()
+			play(&stage{T: t, fake: fake, nodes: nodes(t, fake)})
 		})
 	}
 }
 
 func TestTimelines(t *testing.T) {
 	t.Run("memory", func(t *testing.T) {
-		playTimelines(t, func(t *testing.T, clock *testClock) []*node { return []*node{inMemory(t, clock)} })
+		playTimelines(t, func(t *testing.T, fake *testClock) []*node { return []*node{inMemory(t, fake)} })
 	})
 	eachTopology(t, func(t *testing.T, config Config) {
-		playTimelines(t, func(t *testing.T, clock *testClock) []*node {
-			return []*node{connect(t, config, clock.drive), connect(t, config, clock.drive)}
+		playTimelines(t, func(t *testing.T, fake *testClock) []*node {
+			return []*node{connect(t, config, fake.drive), connect(t, config, fake.drive)}
 		})
 	})
 }
@@ -248,26 +249,26 @@ func TestTimelines(t *testing.T) {
 // TestAgreesWithMemory holds every verdict of random timelines against zone.Local's.
 func TestAgreesWithMemory(t *testing.T) {
 	eachTopology(t, func(t *testing.T, config Config) {
-		clock := newClock()
-		shared := connect(t, config, clock.drive)
+		fake := newClock()
+		shared := connect(t, config, fake.drive)
 		rapid.Check(t, func(rt *rapid.T) {
 			shared.zones.Clear()
 			shared.states.Clear()
-			newTwins(clock, inMemory(t, clock), shared).play(rt)
+			newTwins(fake, inMemory(t, fake), shared).play(rt)
 		})
 	})
 }
 
 // twins do everything in memory and in the store.
 type twins struct {
-	clock *testClock
+	fake  *testClock
 	nodes [2]*node
 	zones []*spec
 	open  [][2]*request
 }
 
-func newTwins(clock *testClock, memory, shared *node) *twins {
-	return &twins{clock: clock, nodes: [2]*node{memory, shared}, zones: []*spec{
+func newTwins(fake *testClock, memory, shared *node) *twins {
+	return &twins{fake: fake, nodes: [2]*node{memory, shared}, zones: []*spec{
 		bucket(), window(algo.ModeLog, 10*second), window(algo.ModeCounter, 3*second), window(algo.ModeFixed, 7*second),
 		newSpec(zone.Window, algo.Window{Length: 5 * second, Precision: second}), quota(algo.Day, "America/Havana"),
 		bucket().unshared(), window(algo.ModeLog, 2*second).unshared(), slots(),
@@ -277,15 +278,15 @@ func newTwins(clock *testClock, memory, shared *node) *twins {
 var twinKeys = []string{"client", "other"}
 
 func (w *twins) line(t *rapid.T, z *spec) line {
-	l := line{zone: z, key: rapid.SampledFrom(twinKeys).Draw(t, "key"), limit: rapid.Int64Range(1, 8).Draw(t, "limit")}
+	l := line{zone: z, key: rapid.SampledFrom(twinKeys).Draw(t, "key"), limit: draw[algo.Cost](t, "limit", 1, 8)}
 	if z.kind == zone.Conn {
 		return l
 	}
-	l.cost = rapid.SampledFrom([]int64{1, 1, 1, 2, 3, 9}).Draw(t, "cost")
-	l.ban = rapid.SampledFrom([]int64{0, 0, 0, 0, 0, 0, 0, 2 * second, 5 * second}).Draw(t, "ban")
+	l.cost = rapid.SampledFrom([]algo.Cost{1, 1, 1, 2, 3, 9}).Draw(t, "cost")
+	l.ban = rapid.SampledFrom([]clock.Duration{0, 0, 0, 0, 0, 0, 0, 2 * second, 5 * second}).Draw(t, "ban")
 	if z.kind == zone.Req {
 		l.rate = rapid.SampledFrom([]algo.Rate{perSecond(1), perSecond(7), perHour(1000), 100_003}).Draw(t, "rate")
-		l.prompt = rapid.Int64Range(1, l.limit).Draw(t, "prompt")
+		l.delayAbove = draw[algo.Cost](t, "delayAbove", 1, l.limit)
 	} else {
 		l.tentative = rapid.IntRange(0, 5).Draw(t, "tentative") == 5
 	}
@@ -351,7 +352,7 @@ func (w *twins) play(t *rapid.T) {
 			}
 		},
 		"wait": func(t *rapid.T) {
-			w.clock.Add(rapid.SampledFrom([]int64{1, 333, milli, 142_857, 900 * milli, second, 3 * second, 9 * hour}).Draw(t, "time"))
+			w.fake.Add(rapid.SampledFrom([]clock.Duration{1, 333, milli, 142_857, 900 * milli, second, 3 * second, 9 * hour}).Draw(t, "time"))
 		},
 		"": w.compare,
 	})
@@ -375,4 +376,8 @@ func (w *twins) compare(t *rapid.T) {
 			t.Fatalf("%s: memory counts %+v, the store %+v", z.id, want, got)
 		}
 	}
+}
+
+func draw[N ~int64](t *rapid.T, label string, least, most N) N {
+	return N(rapid.Int64Range(int64(least), int64(most)).Draw(t, label))
 }

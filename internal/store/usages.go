@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -25,7 +26,7 @@ func (l *Ledger) Link() *Link { return l.link }
 
 // Usages calls each for the keys of a shared zone that have used something or are banned, on any
 // node. It reads no more than most, and reports whether that and its time sufficed for all.
-func (l *Ledger) Usages(now int64, z *zone.Zone, most int, each func(zone.Usage)) (complete bool, err error) {
+func (l *Ledger) Usages(now clock.Time, z *zone.Zone, most int, each func(zone.Usage)) (complete bool, err error) {
 	keys, complete, err := l.link.keysOf(z, most)
 	if err != nil {
 		err = l.link.withoutSecrets(err)

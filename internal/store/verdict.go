@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -26,29 +27,29 @@ func opFor(c *zone.Claim, v verb) op {
 func leased(c *zone.Claim) bool { return c.Tentative || c.Zone.Kind == zone.Conn }
 
 // fillVerdict gives a claim the outcome that the store chose at storeNow, and works out its waits.
-func (l *Link) fillVerdict(c *zone.Claim, a *answer, now, storeNow int64) {
+func (l *Link) fillVerdict(c *zone.Claim, a *answer, now, storeNow clock.Time) {
 	c.Verdict = zone.Verdict{At: now}
 	held := a.own + a.others
 	switch c.Zone.Kind {
 	case zone.Req:
-		used := max(0, a.used-c.Credit*algo.Request)
+		used := max(0, a.level(c.Zone)-c.Credit.Level())
 		if a.outcome != zone.Refused {
-			used += held * algo.Request
+			used += held.Level()
 		}
 		c.JudgeBucket(min(used, algo.MaxCapacity*algo.Request))
 	case zone.Window:
 		cost := min(c.Cost, c.Limit+1)
-		c.Level = max(cost, a.used+held+cost-c.Credit) * algo.Request
+		c.Level = max(cost, algo.Cost(a.used)+held+cost-c.Credit).Level()
 		if a.outcome == zone.Refused || c.WantsReset {
 			l.timeWindow(c, a, storeNow)
 		}
 	case zone.Conn:
-		if c.Level = (held + 1 - c.Credit) * algo.Request; a.outcome == zone.Refused {
-			c.Wait = algo.Never
+		if c.Level = (held + 1 - c.Credit).Level(); a.outcome == zone.Refused {
+			c.Wait = clock.Never
 		}
 	}
 	if c.Outcome = a.outcome; a.outcome == zone.Undecided {
-		c.Wait = algo.Second
+		c.Wait = clock.Second
 	}
 	if a.banLeft > 0 {
 		c.Overrule(a.banLeft)
@@ -60,7 +61,7 @@ func (l *Link) fillVerdict(c *zone.Claim, a *answer, now, storeNow int64) {
 
 // timeWindow finds a refused claim's Wait or an admitted one's Reset. The answer's two groups of
 // requests make a log that has the same waits as the store's.
-func (l *Link) timeWindow(c *zone.Claim, a *answer, now int64) {
+func (l *Link) timeWindow(c *zone.Claim, a *answer, now clock.Time) {
 	window := c.Zone.Window
 	if window.Calendar != nil {
 		window.Calendar = l.calendars.plain(window.Calendar)
@@ -69,7 +70,7 @@ func (l *Link) timeWindow(c *zone.Claim, a *answer, now int64) {
 	log := algo.Log{Stamps: stamps[:], Total: a.total}
 	switch {
 	case c.Cost > c.Limit:
-		c.Wait = algo.Never
+		c.Wait = clock.Never
 	case a.outcome == zone.Refused:
 		c.Wait = window.Wait(log, now, c.Limit-c.Cost+c.Credit)
 	case c.Charge > 0:
@@ -110,7 +111,7 @@ func (c *calendars) find(like *algo.Calendar, turn int) *algo.Calendar {
 func (c *calendars) plain(like *algo.Calendar) *algo.Calendar { return c.find(like, 0) }
 
 // around returns the boundaries of the window that holds a time, and of the one after it.
-func (c *calendars) around(like *algo.Calendar, at int64) (first, second, third int64) {
+func (c *calendars) around(like *algo.Calendar, at clock.Time) (first, second, third clock.Time) {
 	first, second = c.find(like, 1).Bounds(at)
 	_, third = c.find(like, 2).Bounds(second)
 	return first, second, third

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -96,10 +97,13 @@ type op struct {
 	zone *zone.Zone
 	key  table.Key
 
-	rate                                              algo.Rate
-	limit, cost, credit, charge, ban, span, at, level int64
+	rate                        algo.Rate
+	limit, cost, credit, charge algo.Cost
+	ban, span                   clock.Duration
+	at                          clock.Time
+	level                       algo.Level
 	// lets is how much of its lease on the record this node gives up with the op.
-	lets int64
+	lets algo.Cost
 
 	answer answer
 	// overtaken is set if a later op of the same call was for the same record.
@@ -114,14 +118,24 @@ type answer struct {
 	outcome zone.Outcome
 	// banned is set if this op began the ban.
 	banned  bool
-	banLeft int64
+	banLeft clock.Duration
 	// used is a bucket's level, or a window's requests.
 	used int64
 	// own and others are the slots or pending costs that this node and the others hold.
-	own, others int64
+	own, others algo.Cost
 	// Of a log's total, older requests were made by olderAt, and the rest later.
-	total, olderAt, older int64
-	stamps                []algo.Stamp
+	total   algo.Cost
+	olderAt clock.Time
+	older   algo.Cost
+	stamps  []algo.Stamp
+}
+
+// level returns used as a level, whatever the zone's kind.
+func (a *answer) level(z *zone.Zone) algo.Level {
+	if z.Kind == zone.Req {
+		return algo.Level(a.used)
+	}
+	return algo.Cost(a.used).Level()
 }
 
 func (a *answer) verdict() zone.Outcome {
@@ -178,7 +192,8 @@ func (b *batch) add(o *op) {
 		place = len(b.zones)
 	}
 	b.jobs = appendShort(appendShort(append(b.jobs, byte(o.verb)), record), place)
-	b.jobs = appendNumbers(b.jobs, int64(o.rate), o.limit, o.cost, o.credit, o.charge, o.ban, o.span, o.at, o.level, o.lets)
+	b.jobs = appendNumbers(b.jobs, int64(o.rate), int64(o.limit), int64(o.cost), int64(o.credit), int64(o.charge),
+		int64(o.ban), int64(o.span), int64(o.at), int64(o.level), int64(o.lets))
 }
 
 // keys returns the names of the batch's records.
@@ -193,19 +208,21 @@ func (b *batch) keys(prefix string) []string {
 }
 
 // argument returns the script's input. It runs only within margin of storeNow.
-func (b *batch) argument(link *Link, storeNow, margin int64) string {
-	text := appendNumbers(b.text[:0], link.node, storeNow-margin, storeNow+margin)
+func (b *batch) argument(link *Link, storeNow clock.Time, margin clock.Duration) string {
+	text := appendNumbers(appendNumbers(b.text[:0], link.node), storeNow.Add(-margin), storeNow.Add(margin))
 	for i, id := range b.records {
 		text = appendNumbers(append(text, byte(b.kinds[i])), link.leases.own(id))
 	}
 	text = appendShort(text, len(b.zones))
 	for _, z := range b.zones {
-		var first, second, third int64
+		var first, second, third clock.Time
 		if z.Window.Calendar != nil {
-			first, second, third = link.calendars.around(z.Window.Calendar, storeNow-margin)
+			first, second, third = link.calendars.around(z.Window.Calendar, storeNow.Add(-margin))
 		}
 		text = append(text, byte(z.Kind), byte(z.Window.Mode))
-		text = appendNumbers(text, int64(z.SlowestRate(0)), z.Window.Length, precision(z), first, second, third)
+		text = appendNumbers(text, z.SlowestRate(0))
+		text = appendNumbers(text, z.Window.Length, precision(z))
+		text = appendNumbers(text, first, second, third)
 	}
 	b.text = append(text, b.jobs...)
 	return rueidis.BinaryString(b.text)
@@ -213,7 +230,7 @@ func (b *batch) argument(link *Link, storeNow, margin int64) string {
 
 // precision is the width of the slots of a zone's log in the store. Nodes that reconcile fetch
 // the whole log each time, so theirs is kept short.
-func precision(z *zone.Zone) int64 {
+func precision(z *zone.Zone) clock.Duration {
 	const reconciledSlots = 256
 	if z.SyncEvery > 0 {
 		return max(z.Window.Precision, z.Window.Length/reconciledSlots)
@@ -225,7 +242,7 @@ func appendShort(text []byte, n int) []byte {
 	return binary.LittleEndian.AppendUint16(text, uint16(n))
 }
 
-func appendNumbers(text []byte, numbers ...int64) []byte {
+func appendNumbers[N ~int64](text []byte, numbers ...N) []byte {
 	for _, n := range numbers {
 		text = binary.LittleEndian.AppendUint64(text, math.Float64bits(float64(n)))
 	}
@@ -258,9 +275,9 @@ func (r *reader) number() int64 {
 }
 
 // readAnswers fills in the jobs' answers, if the script ran them, and returns the store's time.
-func readAnswers(reply []byte, jobs []*job) (now int64, ran bool, err error) {
+func readAnswers(reply []byte, jobs []*job) (now clock.Time, ran bool, err error) {
 	r := reader{rest: reply}
-	if now, ran = r.number(), r.take(1)[0] == 1; ran {
+	if now, ran = clock.Time(r.number()), r.take(1)[0] == 1; ran {
 		for _, j := range jobs {
 			for i := range j.ops {
 				j.ops[i].answer = r.answer()
@@ -275,10 +292,10 @@ func readAnswers(reply []byte, jobs []*job) (now int64, ran bool, err error) {
 
 func (r *reader) answer() answer {
 	a := answer{outcome: min(zone.Outcome(r.take(1)[0]), zone.Refused), banned: r.take(1)[0] == 1}
-	a.used, a.own, a.others, a.banLeft = r.number(), r.number(), r.number(), r.number()
-	a.total, a.olderAt, a.older = r.number(), r.number(), r.number()
+	a.used, a.own, a.others, a.banLeft = r.number(), algo.Cost(r.number()), algo.Cost(r.number()), clock.Duration(r.number())
+	a.total, a.olderAt, a.older = algo.Cost(r.number()), clock.Time(r.number()), algo.Cost(r.number())
 	for size := r.count(); size > 0 && !r.short; size -= int64(len(algo.Stamp{})) {
-		a.stamps = append(a.stamps, algo.NewStamp(r.number(), r.count()))
+		a.stamps = append(a.stamps, algo.NewStamp(clock.Time(r.number()), algo.Cost(r.count())))
 	}
 	return a
 }

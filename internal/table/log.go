@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // A log of one stamp lives in its entry. A longer one has a block of the table's arena, a power
@@ -23,13 +24,13 @@ const (
 type block struct{ start, cap, head, len int }
 
 func (e *Entry) block() block {
-	n := uint64(e.Number())
+	n := e.number()
 	return block{start: int(n >> 36), cap: 1 << (n >> 32 & 15), head: int(n >> 16 & 0xffff), len: int(n & 0xffff)}
 }
 
-func (e *Entry) setBlock(b block, total int64) {
+func (e *Entry) setBlock(b block, total algo.Cost) {
 	n := int64(b.start)<<36 | int64(bits.Len(uint(b.cap))-1)<<32 | int64(b.head)<<16 | int64(b.len)
-	e.value[0] = algo.NewStamp(n, total)
+	e.value[0] = algo.NewStamp(clock.Time(n), total)
 	e.Set(spilled)
 }
 
@@ -47,7 +48,7 @@ func (t *Table) Log(e *Entry) algo.Log {
 }
 
 // Expire forgets the stamps before cutoff and returns the rest.
-func (t *Table) Expire(e *Entry, cutoff int64) algo.Log {
+func (t *Table) Expire(e *Entry, cutoff clock.Time) algo.Log {
 	whole := t.Log(e)
 	log := whole.Since(cutoff)
 	if expired := len(whole.Stamps) - len(log.Stamps); expired > 0 {
@@ -77,7 +78,7 @@ func (t *Table) shorten(e *Entry, skip int, log algo.Log) {
 }
 
 // Merge adds count requests to the entry's newest stamp, if it has one.
-func (t *Table) Merge(e *Entry, at, count int64) {
+func (t *Table) Merge(e *Entry, at clock.Time, count algo.Cost) {
 	log := t.Log(e)
 	if len(log.Stamps) == 0 {
 		e.value[0] = algo.NewStamp(at, count)
@@ -91,7 +92,7 @@ func (t *Table) Merge(e *Entry, at, count int64) {
 
 // Append adds a stamp, later than the others, to the entry's log. To make room it may forget
 // any log's stamps before cutoff, then coarsen the longest logs, and then forget other logs.
-func (t *Table) Append(e *Entry, at, count, cutoff int64) {
+func (t *Table) Append(e *Entry, at clock.Time, count algo.Cost, cutoff clock.Time) {
 	if e.value[0].Count() == 0 || !t.extend(e, cutoff) {
 		t.Merge(e, at, count)
 		return
@@ -103,7 +104,7 @@ func (t *Table) Append(e *Entry, at, count, cutoff int64) {
 }
 
 // extend tries to give the entry a block with room for one more stamp.
-func (t *Table) extend(e *Entry, cutoff int64) bool {
+func (t *Table) extend(e *Entry, cutoff clock.Time) bool {
 	b := block{cap: 1, len: 1}
 	if e.Has(spilled) {
 		b = e.block()
@@ -156,7 +157,7 @@ func (t *Table) fitArena() {
 // compact copies the live logs to a new arena. A quarter of the room stays free, to pay for the
 // copying. If the logs do not fit in the rest, the longest are halved until they do, and past the
 // coarsest useful length the least used are forgotten, never that of spare.
-func (t *Table) compact(cutoff int64, wanted int, spare *Entry) {
+func (t *Table) compact(cutoff clock.Time, wanted int, spare *Entry) {
 	var logs []*Entry
 	for e := range t.All() {
 		if e.Has(spilled) && len(t.Expire(e, cutoff).Stamps) > 1 {

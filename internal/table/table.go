@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 // Kind tells apart the entries that one key may have.
@@ -60,23 +61,32 @@ func (e *Entry) Set(flags Flags) { e.meta |= uint8(flags) }
 // Clear clears flags.
 func (e *Entry) Clear(flags Flags) { e.meta &^= uint8(flags) }
 
-// Number reads the entry as one number: a count, or a ban's end.
-func (e *Entry) Number() int64 { return e.value[0].At() }
+func (e *Entry) number() uint64     { return binary.LittleEndian.Uint64(e.value[0][:]) }
+func (e *Entry) setNumber(n uint64) { binary.LittleEndian.PutUint64(e.value[0][:], n) }
 
-// SetNumber stores what Number returns.
-func (e *Entry) SetNumber(n int64) { binary.LittleEndian.PutUint64(e.value[0][:], uint64(n)) }
+// Count reads the entry as a number of slots or of pending requests.
+func (e *Entry) Count() algo.Cost { return algo.Cost(e.number()) }
+
+// SetCount stores what Count returns.
+func (e *Entry) SetCount(count algo.Cost) { e.setNumber(uint64(count)) }
+
+// Until reads the entry as the end of a ban.
+func (e *Entry) Until() clock.Time { return clock.Time(e.number()) }
+
+// SetUntil stores what Until returns.
+func (e *Entry) SetUntil(until clock.Time) { e.setNumber(uint64(until)) }
 
 // Bucket reads the entry as a bucket: what was used, and how long before now. Only 48 bits of
 // the time are kept, nine years' worth. A time just after now gives a negative age.
-func (e *Entry) Bucket(now int64) (used, age int64) {
-	const mask, ahead = 1<<48 - 1, 24 * 60 * 60 * algo.Second
+func (e *Entry) Bucket(now clock.Time) (used algo.Level, age clock.Duration) {
+	const mask, ahead = 1<<48 - 1, 24 * 60 * 60 * clock.Second
 	low := binary.LittleEndian.Uint64(e.value[0][:])
 	high := binary.LittleEndian.Uint32(e.value[0][8:])
-	return int64(low>>48) | int64(high)<<16, (now-int64(low&mask)+ahead)&mask - ahead
+	return algo.Level(low>>48) | algo.Level(high)<<16, (now.Sub(clock.Time(low&mask))+ahead)&mask - ahead
 }
 
 // SetBucket stores what Bucket returns.
-func (e *Entry) SetBucket(used, at int64) {
+func (e *Entry) SetBucket(used algo.Level, at clock.Time) {
 	binary.LittleEndian.PutUint64(e.value[0][:], uint64(at)&(1<<48-1)|uint64(used)<<48)
 	binary.LittleEndian.PutUint32(e.value[0][8:], uint32(used>>16))
 }
@@ -106,8 +116,6 @@ type Table struct {
 	Evicted uint64
 	// Coarsened counts the times that a log was merged for want of room.
 	Coarsened uint64
-
-	where whereabouts // last, away from the cache line that requests write
 }
 
 // Len returns the number of entries.
@@ -285,12 +293,12 @@ func (t *Table) drop(unwanted func(*Entry) bool) {
 		case gap:
 			moved := *e
 			*e = Entry{}
-			t.place(&moved)
+			t.put(&moved)
 		}
 	}
 }
 
-func (t *Table) place(e *Entry) {
+func (t *Table) put(e *Entry) {
 	i := home(e.Key.Hash(), len(t.entries))
 	for t.entries[i].meta != 0 {
 		i = t.next(i)
@@ -301,10 +309,9 @@ func (t *Table) place(e *Entry) {
 func (t *Table) rehash(slots int) {
 	old := t.entries
 	t.entries = make([]Entry, slots)
-	t.where.set(t.entries)
 	for i := range old {
 		if old[i].meta != 0 {
-			t.place(&old[i])
+			t.put(&old[i])
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
 func numbered(n int) (key Key) {
@@ -20,7 +21,7 @@ func numbered(n int) (key Key) {
 // seeded gives even choices: rapid favours small ones, which would never fill a table.
 func seeded(t *rapid.T) *rand.Rand { return rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)) }
 
-func byNumber(e *Entry) int64 { return e.Number() }
+func byNumber(e *Entry) int64 { return int64(e.Count()) }
 
 func TestTableAgreesWithAMap(t *testing.T) {
 	type name struct {
@@ -50,7 +51,7 @@ func TestTableAgreesWithAMap(t *testing.T) {
 		for range 2000 {
 			n := name{numbered(random.IntN(200)), Kind(1 + random.IntN(3))}
 			e := table.Find(n.key.Hash(), &n.key, n.kind)
-			if worth, held := model[n]; held != (e != nil) || (held && e.Number() != worth) {
+			if worth, held := model[n]; held != (e != nil) || (held && int64(e.Count()) != worth) {
 				t.Fatalf("found %v, want %d (held: %t)", e, worth, held)
 			}
 			switch action := random.IntN(201); {
@@ -69,7 +70,7 @@ func TestTableAgreesWithAMap(t *testing.T) {
 					reconcile()
 				}
 				model[n] = int64(action % 20)
-				table.Insert(n.key.Hash(), &n.key, n.kind).SetNumber(model[n])
+				table.Insert(n.key.Hash(), &n.key, n.kind).SetCount(algo.Cost(model[n]))
 			}
 			if table.Len() != len(model) || table.Bytes() > size {
 				t.Fatalf("%d entries for %d, in %d bytes of %d", table.Len(), len(model), table.Bytes(), size)
@@ -105,11 +106,11 @@ func TestLogsLoseNoRequest(t *testing.T) {
 		size := rapid.IntRange(2<<10, 16<<10).Draw(t, "size")
 		keep := func(*Entry) int64 { return 1 }
 		table.Resize(size, true, keep)
-		made, random := map[Key][]int64{}, seeded(t)
-		keys, length := 1+random.IntN(30), 1+random.Int64N(50_000)
-		now := int64(1_000_000)
+		made, random := map[Key][]clock.Time{}, seeded(t)
+		keys, length := 1+random.IntN(30), clock.Duration(1+random.Int64N(50_000))
+		now := clock.Time(1_000_000)
 		for range 2000 {
-			now += 1 + random.Int64N(50)
+			now = now.Add(clock.Duration(1 + random.Int64N(50)))
 			key := numbered(random.IntN(keys))
 			e := table.Find(key.Hash(), &key, Use)
 			if e == nil {
@@ -118,7 +119,7 @@ func TestLogsLoseNoRequest(t *testing.T) {
 				}
 				e = table.Insert(key.Hash(), &key, Use)
 			}
-			cutoff := now - length
+			cutoff := now.Add(-length)
 			table.Expire(e, cutoff)
 			table.Append(e, now, 1, cutoff)
 			made[key] = append(made[key], now)
@@ -132,14 +133,14 @@ func TestLogsLoseNoRequest(t *testing.T) {
 			for wanted[0] < cutoff {
 				wanted = wanted[1:]
 			}
-			if sum := (algo.Log{Stamps: log.Stamps}).Since(now + 1).Total; -sum != log.Total {
+			if sum := (algo.Log{Stamps: log.Stamps}).Since(now.Add(1)).Total; -sum != log.Total {
 				t.Fatalf("the stamps add up to %d, not %d", -sum, log.Total)
 			}
 			if table.Coarsened+table.Evicted == 0 && len(log.Stamps) != len(wanted) {
 				t.Fatalf("%d stamps for %d requests", len(log.Stamps), len(wanted))
 			}
 			for i, at := range wanted {
-				if log = log.Since(at); log.Total < int64(len(wanted)-i) {
+				if log = log.Since(at); log.Total < algo.Cost(len(wanted)-i) {
 					t.Fatalf("%d requests since %d, want %d", log.Total, at, len(wanted)-i)
 				}
 			}

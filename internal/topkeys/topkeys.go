@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -43,7 +44,7 @@ type Entry struct {
 	Key    table.Key
 	Counts Counts
 	// Limit is the limit that the key last met.
-	Limit int64
+	Limit algo.Cost
 	// Text is the start of what a digest stands for, and Cut is set if that is not all of it.
 	Text string
 	Cut  bool
@@ -62,7 +63,7 @@ type group struct {
 
 type slot struct {
 	counts Counts
-	limit  int64
+	limit  algo.Cost
 	length int // of the whole text
 	text   [LongestText]byte
 }
@@ -74,7 +75,7 @@ func (s *Sketch) lock(key table.Key) (g *group, index int) {
 }
 
 // Add counts a request, and reports whether its key is new to the sketch. It never allocates.
-func (s *Sketch) Add(key table.Key, result zone.Result, limit int64) (isNew bool) {
+func (s *Sketch) Add(key table.Key, result zone.Result, limit algo.Cost) (isNew bool) {
 	g, i := s.lock(key)
 	if isNew = i < 0; isNew {
 		if i = g.used; i < ways {

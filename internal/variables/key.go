@@ -88,11 +88,8 @@ func (s *Set) CompileKey(text string, grouping Grouping) (*Key, error) {
 	return key, err
 }
 
-// IsClient reports whether the key is just the client address.
-func (k *Key) IsClient() bool { return k.isClient }
-
-// OfClient is Of for such a key. It reports false if Caddy's client_ip holds no address.
-func (k *Key) OfClient(vars map[string]any, key *table.Key) bool {
+// ofClient is Of for a key that is just the client address. It reports false if Caddy's client_ip holds no address.
+func (k *Key) ofClient(vars map[string]any, key *table.Key) bool {
 	text, _ := vars[caddyhttp.ClientIPVarKey].(string)
 	if number, ok := addrlist.ParseIPv4(text); ok && k.grouping.IPv4 == 0 {
 		key.SetIPv4(number)
@@ -105,7 +102,7 @@ func (k *Key) OfClient(vars map[string]any, key *table.Key) bool {
 
 // Of works out the request's key. It reports false if the key is empty, and so not counted.
 func (k *Key) Of(r *Request, key *table.Key) bool {
-	if k.isClient && k.OfClient(r.Vars, key) {
+	if k.isClient && k.ofClient(r.Vars, key) {
 		return true
 	}
 	if k.isUpstream {

@@ -3,6 +3,7 @@ package zone
 import (
 	"errors"
 
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -10,25 +11,25 @@ import (
 var ErrTooManyBans = errors.New("bans already take half of the zone; give it a larger size")
 
 // banLeft returns how long the key's ban still lasts; 0 or less means that it has none.
-func (s *State) banLeft(at place, key *table.Key, now int64) int64 {
-	if now >= s.bannedUntil.Load() {
+func (s *State) banLeft(at position, key *table.Key, now clock.Time) clock.Duration {
+	if now >= s.LastBanEnd() {
 		return 0
 	}
 	if e := at.shard.Find(at.hash, key, table.Ban); e != nil {
-		return e.Number() - now
+		return e.Until().Sub(now)
 	}
 	return 0
 }
 
 // ban sets when the key's ban ends, and reports whether there was room. Bans are never dropped,
 // so they may take only half of a shard: a flood of them must not shut out new clients.
-func (z *Zone) ban(at place, key *table.Key, now, until int64) bool {
+func (z *Zone) ban(at position, key *table.Key, now, until clock.Time) bool {
 	sh := at.shard
 	e := sh.Find(at.hash, key, table.Ban)
 	if e == nil && until <= now {
 		return true
 	}
-	if e == nil || e.Number() <= now {
+	if e == nil || e.Until() <= now {
 		if sh.bans >= sh.Cap()/2 && !sh.recountBans(now) {
 			return false
 		}
@@ -37,21 +38,19 @@ func (z *Zone) ban(at place, key *table.Key, now, until int64) bool {
 		}
 		sh.bans++
 	}
-	e.SetNumber(until)
+	e.SetUntil(until)
 	z.touch(sh, e)
-	for old := z.bannedUntil.Load(); until > old && !z.bannedUntil.CompareAndSwap(old, until); {
-		old = z.bannedUntil.Load()
-	}
+	z.bannedUntil.Raise(until)
 	return true
 }
 
 // recountBans forgets the bans that have ended, at most once a second, and reports whether
 // that made room for another.
-func (sh *shard) recountBans(now int64) bool {
-	if second := now >> 20; second != sh.recounted {
+func (sh *shard) recountBans(now clock.Time) bool {
+	if second := now.Truncate(clock.Second); second != sh.recounted {
 		sh.recounted, sh.bans = second, 0
 		for e := range sh.All() {
-			if e.Kind() == table.Ban && e.Number() > now {
+			if e.Kind() == table.Ban && e.Until() > now {
 				sh.bans++
 			}
 		}
@@ -60,14 +59,14 @@ func (sh *shard) recountBans(now int64) bool {
 }
 
 // Ban implements Ledger.
-func (Local) Ban(now int64, z *Zone, key table.Key, duration int64) error {
-	at := z.place(&key)
+func (Local) Ban(now clock.Time, z *Zone, key table.Key, duration clock.Duration) error {
+	at := z.locate(&key)
 	at.shard.Lock()
 	defer at.shard.Unlock()
 	if duration == 0 && z.banLeft(at, &key, now) > 0 {
 		z.noteUndone(at.shard, key)
 	}
-	if !z.ban(at, &key, now, now+duration) {
+	if !z.ban(at, &key, now, now.Add(duration)) {
 		return ErrTooManyBans
 	}
 	return nil

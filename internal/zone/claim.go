@@ -2,6 +2,7 @@ package zone
 
 import (
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -13,16 +14,16 @@ type Claim struct {
 	Rate algo.Rate
 	// Limit is the most requests that the key may have used, this one included: burst + 1,
 	// a window's limit, or limit_conn's number.
-	Limit int64
-	// Prompt is the most that it may have used for the request not to be delayed.
-	Prompt int64
-	Cost   int64
+	Limit algo.Cost
+	// DelayAbove is the most that it may have used for the request not to be delayed.
+	DelayAbove algo.Cost
+	Cost       algo.Cost
 	// Credit is what the request has already put on this key, in an outer block.
-	Credit int64
+	Credit algo.Cost
 	// Charge is what admission adds: the cost, less what other lines charge this key. Follow sets it.
-	Charge int64
+	Charge algo.Cost
 	// Ban is how long going over the limit bans the key.
-	Ban int64
+	Ban clock.Duration
 	// Tentative claims hold their cost as pending until Settle says whether they count.
 	Tentative bool
 	DryRun    bool
@@ -36,8 +37,8 @@ type Claim struct {
 	Ticket uint64
 
 	Verdict
-	place place
-	entry *table.Entry
+	position position
+	entry    *table.Entry
 }
 
 // Verdict is a ledger's answer to a claim.
@@ -46,14 +47,14 @@ type Verdict struct {
 	// Onset says what began with this request.
 	Onset Onset
 	// At is when the claim was judged.
-	At int64
+	At clock.Time
 	// Level is the key's use with this request, in millionths of a request.
-	Level int64
+	Level algo.Level
 	// Wait is an admitted request's delay, or how long a refused one should stay away,
-	// which may be algo.Never.
-	Wait int64
+	// which may be clock.Never.
+	Wait clock.Duration
 	// Reset is how long it takes until the key may make one more request than it may now.
-	Reset int64
+	Reset clock.Duration
 }
 
 // Outcome is what becomes of a claim, or of several: the greatest of theirs.
@@ -111,18 +112,18 @@ func (c *Claim) Result() Result {
 }
 
 // Remaining returns how many more requests the key may make at once.
-func (c *Claim) Remaining() int64 {
+func (c *Claim) Remaining() algo.Cost {
 	if c.Outcome != Admitted {
 		return 0
 	}
-	return max(0, c.Limit*algo.Request-c.Level) / algo.Request
+	return max(0, c.Limit.Level()-c.Level).Requests()
 }
 
 // Follow makes a zone charge a request once, though each line's own limit is checked. judged are
 // the request's claims from outer blocks, and beside are those before c in its own decision.
-func (c *Claim) Follow(judged, beside []Claim, now int64) {
+func (c *Claim) Follow(judged, beside []Claim, now clock.Time) {
 	c.Charge = c.Cost
-	var paid int64
+	var paid algo.Cost
 	for i := range judged {
 		if prior := &judged[i]; c.SameKey(prior) && prior.Held {
 			c.Credit += prior.Charge
@@ -130,8 +131,8 @@ func (c *Claim) Follow(judged, beside []Claim, now int64) {
 				paid += prior.Charge
 			}
 			// What others have used since then stands behind this request, not before it.
-			if c.Covered = c.Cost <= paid && prior.Level <= c.Limit*algo.Request; c.Covered {
-				c.Verdict = Verdict{At: now, Level: prior.Level, Reset: prior.Reset, Wait: max(0, c.delay(prior.Level)-(now-prior.At))}
+			if c.Covered = c.Cost <= paid && prior.Level <= c.Limit.Level(); c.Covered {
+				c.Verdict = Verdict{At: now, Level: prior.Level, Reset: prior.Reset, Wait: max(0, c.delay(prior.Level)-(now.Sub(prior.At)))}
 			}
 		}
 	}
@@ -147,8 +148,8 @@ func (c *Claim) Follow(judged, beside []Claim, now int64) {
 func (c *Claim) SameKey(other *Claim) bool { return c.Zone == other.Zone && c.Key == other.Key }
 
 // delay returns how long a request waits that brings the key to level.
-func (c *Claim) delay(level int64) int64 {
-	if over := level - c.Prompt*algo.Request; over > 0 && c.Zone.Kind == Req {
+func (c *Claim) delay(level algo.Level) clock.Duration {
+	if over := level - c.DelayAbove.Level(); over > 0 && c.Zone.Kind == Req {
 		return c.Rate.Wait(over)
 	}
 	return 0
@@ -158,20 +159,20 @@ func (c *Claim) delay(level int64) int64 {
 type Ledger interface {
 	// Decide judges limit_req and limit_window claims together and fills in their verdicts.
 	// Unless all are admitted, none is charged.
-	Decide(now int64, claims []Claim) Outcome
+	Decide(now clock.Time, claims []Claim) Outcome
 	// Acquire judges a limit_conn claim, and takes a slot if it is admitted.
-	Acquire(now int64, claim *Claim) Outcome
+	Acquire(now clock.Time, claim *Claim) Outcome
 	// Release gives back what is held for a claim: a charge, a pending cost or a slot.
-	Release(now int64, claim *Claim)
+	Release(now clock.Time, claim *Claim)
 	// Confirm turns a tentative claim's pending cost into a charge.
-	Confirm(now int64, claim *Claim)
+	Confirm(now clock.Time, claim *Claim)
 
 	// Inspect returns what the zone knows of a key.
-	Inspect(now int64, zone *Zone, key table.Key) (Usage, error)
+	Inspect(now clock.Time, zone *Zone, key table.Key) (Usage, error)
 	// Reset forgets what a key has used, and lifts its ban. Slots in use stay taken.
-	Reset(now int64, zone *Zone, key table.Key) error
+	Reset(now clock.Time, zone *Zone, key table.Key) error
 	// Ban refuses a key for the duration; 0 lifts its ban.
-	Ban(now int64, zone *Zone, key table.Key, duration int64) error
+	Ban(now clock.Time, zone *Zone, key table.Key, duration clock.Duration) error
 }
 
 // Local is the ledger of one process.

@@ -24,7 +24,7 @@ func (s *State) Queued(key *table.Key) bool {
 	if s.waiting.Load() == 0 {
 		return false
 	}
-	sh := s.place(key).shard
+	sh := s.locate(key).shard
 	sh.Lock()
 	defer sh.Unlock()
 	return sh.queues[*key] != nil
@@ -33,7 +33,7 @@ func (s *State) Queued(key *table.Key) bool {
 // Queue waits, first in, first out, until try succeeds. It reports false if longest requests
 // wait on the key already, or if ctx ends first.
 func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func() bool) bool {
-	sh := s.place(&key).shard
+	sh := s.locate(&key).shard
 	q := sh.join(key, longest)
 	if q == nil {
 		return false
@@ -64,7 +64,7 @@ func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func(
 // Wake tells the first request that waits on the key to try again.
 func (s *State) Wake(key *table.Key) {
 	if s.waiting.Load() > 0 {
-		sh := s.place(key).shard
+		sh := s.locate(key).shard
 		sh.Lock()
 		sh.wake(key)
 		sh.Unlock()

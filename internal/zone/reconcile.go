@@ -2,6 +2,7 @@ package zone
 
 import (
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -24,17 +25,10 @@ func (c *Claim) CountIn(earlier []Claim, outcome Outcome) {
 	}
 }
 
-// Unit returns one request in the unit that the zone counts use in.
-func (s *State) Unit() int64 {
-	if s.Kind == Req {
-		return algo.Request
-	}
-	return 1
-}
-
 // Sighting is what a store had for a key when it judged a claim.
 type Sighting struct {
-	Used, BanLeft int64
+	Used    algo.Level
+	BanLeft clock.Duration
 	// Stale reports whether the store has answered again since. Such a sighting may be older than
 	// what the zone knows, so it takes nothing from it.
 	Stale func() bool
@@ -42,21 +36,21 @@ type Sighting struct {
 
 // Witness records a claim that a store judged, in a decision with this outcome. It sets the
 // claim's onsets, and Held if Local must hear of the claim's end.
-func (c *Claim) Witness(now int64, seen Sighting, earlier []Claim, outcome Outcome) {
+func (c *Claim) Witness(now clock.Time, seen Sighting, earlier []Claim, outcome Outcome) {
 	z := c.Zone
-	c.place = z.place(&c.Key)
-	sh := c.place.shard
+	c.position = z.locate(&c.Key)
+	sh := c.position.shard
 	sh.Lock()
 	defer sh.Unlock()
 
 	stale := seen.Stale() // under the lock, or a later sighting could slip in first
-	if seen.BanLeft > 0 || (!stale && z.banLeft(c.place, &c.Key, now) > 0) {
-		z.ban(c.place, &c.Key, now, now+seen.BanLeft)
+	if seen.BanLeft > 0 || (!stale && z.banLeft(c.position, &c.Key, now) > 0) {
+		z.ban(c.position, &c.Key, now, now.Add(seen.BanLeft))
 	}
-	if e := sh.Find(c.place.hash, &c.Key, table.Use); e != nil && stale {
+	if e := sh.Find(c.position.hash, &c.Key, table.Use); e != nil && stale {
 		known := z.used(sh, e, c.Rate, now)
 		if outcome == Admitted && !c.Tentative { // a later sighting included this charge
-			known -= c.Charge * z.Unit()
+			known -= c.Charge.Level()
 		}
 		seen.Used = max(seen.Used, known)
 	}
@@ -65,10 +59,10 @@ func (c *Claim) Witness(now int64, seen Sighting, earlier []Claim, outcome Outco
 		first = first && (earlier[i].Covered || !c.SameKey(&earlier[i]))
 	}
 	if first && z.Kind != Conn {
-		z.setUse(c.place, &c.Key, seen.Used, now)
+		z.setUse(c.position, &c.Key, seen.Used, now)
 	}
 	roomy := outcome == Admitted && z.hasRoom(sh, now)
-	c.entry = sh.Find(c.place.hash, &c.Key, table.Use)
+	c.entry = sh.Find(c.position.hash, &c.Key, table.Use)
 	switch ban, reset := c.Ban, c.Reset; {
 	case roomy:
 		c.admit(now)
@@ -81,8 +75,8 @@ func (c *Claim) Witness(now int64, seen Sighting, earlier []Claim, outcome Outco
 }
 
 // SetLevel replaces what a key of a limit_req zone has used.
-func (z *Zone) SetLevel(now int64, key table.Key, used int64) {
-	at := z.place(&key)
+func (z *Zone) SetLevel(now clock.Time, key table.Key, used algo.Level) {
+	at := z.locate(&key)
 	at.shard.Lock()
 	defer at.shard.Unlock()
 	z.setUse(at, &key, used, now)
@@ -90,7 +84,7 @@ func (z *Zone) SetLevel(now int64, key table.Key, used int64) {
 
 // setUse brings a key's use to what a store has. Requests that a window did not know of count
 // from now, so they expire late, never early.
-func (z *Zone) setUse(at place, key *table.Key, used, now int64) {
+func (z *Zone) setUse(at position, key *table.Key, used algo.Level, now clock.Time) {
 	sh := at.shard
 	e := sh.Find(at.hash, key, table.Use)
 	if e == nil && used > 0 {
@@ -104,9 +98,9 @@ func (z *Zone) setUse(at place, key *table.Key, used, now int64) {
 		return
 	}
 	log := sh.Expire(e, z.Window.Cutoff(now))
-	missing := used - z.Window.Used(log, now)
+	missing := used.Requests() - z.Window.Used(log, now)
 	if missing > 0 {
-		others := Claim{Zone: z, Key: *key, Charge: missing, place: at, entry: e}
+		others := Claim{Zone: z, Key: *key, Charge: missing, position: at, entry: e}
 		others.record(now)
 	}
 	for missing < 0 && log.Total > 0 {
@@ -114,7 +108,7 @@ func (z *Zone) setUse(at place, key *table.Key, used, now int64) {
 		if missing += oldest.Count(); missing > 0 {
 			sh.Update(e, log.Without(oldest.At(), oldest.Count()-missing))
 		} else {
-			log = sh.Expire(e, oldest.At()+1)
+			log = sh.Expire(e, oldest.At().Add(1))
 		}
 	}
 }

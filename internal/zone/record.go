@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -12,7 +13,7 @@ import (
 type Record struct {
 	Key table.Key
 	// BannedUntil is 0 in a record of stamps.
-	BannedUntil int64
+	BannedUntil clock.Time
 	Stamps      []algo.Stamp
 }
 
@@ -32,14 +33,14 @@ func (s *State) Track(on bool) {
 }
 
 // LastBanEnd returns a time that no ban outlasts.
-func (s *State) LastBanEnd() int64 { return s.bannedUntil.Load() }
+func (s *State) LastBanEnd() clock.Time { return s.bannedUntil.Load() }
 
 // Parts returns how many parts the zone is exported in. A key stays in its part.
 func (s *State) Parts() int { return len(s.shards) }
 
 // Export calls save with a part's records that changed since its last export and, with all set,
 // with every other that still matters. save runs under the part's lock and must copy what it keeps.
-func (z *Zone) Export(now int64, part int, all bool, save func(Record)) {
+func (z *Zone) Export(now clock.Time, part int, all bool, save func(Record)) {
 	sh := &z.shards[part]
 	sh.Lock()
 	defer sh.Unlock()
@@ -59,7 +60,7 @@ func (z *Zone) Export(now int64, part int, all bool, save func(Record)) {
 	}
 	// Imported in the table's own order, keys would pile up at one end of a table that is still growing.
 	rand.Shuffle(len(chosen), func(i, j int) { chosen[i], chosen[j] = chosen[j], chosen[i] })
-	var cutoff int64
+	var cutoff clock.Time
 	if z.Kind == Window {
 		cutoff = z.Window.Cutoff(now)
 	}
@@ -67,7 +68,7 @@ func (z *Zone) Export(now int64, part int, all bool, save func(Record)) {
 		record := Record{Key: e.Key}
 		switch {
 		case e.Kind() == table.Ban:
-			record.BannedUntil = e.Number()
+			record.BannedUntil = e.Until()
 		case e.Kind() == table.Use && z.Kind == Window:
 			record.Stamps = sh.Log(e).Since(cutoff).Stamps
 		}
@@ -86,7 +87,7 @@ func (s *State) noteUndone(sh *shard, key table.Key) {
 	}
 }
 
-func (sh *shard) exportUndone(now int64, save func(Record)) {
+func (sh *shard) exportUndone(now clock.Time, save func(Record)) {
 	for _, key := range sh.undone {
 		if sh.Find(key.Hash(), &key, table.Use) == nil {
 			save(Record{Key: key})
@@ -99,8 +100,8 @@ func (sh *shard) exportUndone(now int64, save func(Record)) {
 }
 
 // Import puts a record in place of what the zone has for its key, as a change like any other.
-func (z *Zone) Import(now int64, record Record) {
-	at := z.place(&record.Key)
+func (z *Zone) Import(now clock.Time, record Record) {
+	at := z.locate(&record.Key)
 	at.shard.Lock()
 	defer at.shard.Unlock()
 	z.put(at, &record, now)
@@ -108,8 +109,8 @@ func (z *Zone) Import(now int64, record Record) {
 
 // Restore is Import for a record that was saved: it is no change, and it gives way to a key that
 // has changed since the last export. It reports false if the zone has no room for the record.
-func (z *Zone) Restore(now int64, record Record) bool {
-	at, kind := z.place(&record.Key), table.Use
+func (z *Zone) Restore(now clock.Time, record Record) bool {
+	at, kind := z.locate(&record.Key), table.Use
 	if record.BannedUntil != 0 {
 		kind = table.Ban
 	}
@@ -125,7 +126,7 @@ func (z *Zone) Restore(now int64, record Record) bool {
 	return fits
 }
 
-func (z *Zone) put(at place, record *Record, now int64) (fits bool) {
+func (z *Zone) put(at position, record *Record, now clock.Time) (fits bool) {
 	if record.BannedUntil != 0 {
 		return z.ban(at, &record.Key, now, record.BannedUntil)
 	}
@@ -133,7 +134,7 @@ func (z *Zone) put(at place, record *Record, now int64) (fits bool) {
 		return true
 	}
 	cutoff := z.Window.Cutoff(now)
-	claim := Claim{Zone: z, Key: record.Key, place: at, entry: at.shard.Find(at.hash, &record.Key, table.Use)}
+	claim := Claim{Zone: z, Key: record.Key, position: at, entry: at.shard.Find(at.hash, &record.Key, table.Use)}
 	if claim.entry != nil {
 		at.shard.Update(claim.entry, algo.Log{})
 		z.touch(at.shard, claim.entry)

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -41,12 +42,12 @@ type Zone struct {
 	Rate   algo.Rate
 	Window algo.Window
 	// Limit is a limit_window zone's limit, or 0 if each request brings its own.
-	Limit int64
+	Limit algo.Cost
 	// NearPercent is how much of its limit a key must use to be near it; 0 is never.
 	NearPercent int64
 	// Shared zones are judged by a store. SyncEvery is 0 where it judges every request.
 	Shared    bool
-	SyncEvery int64
+	SyncEvery clock.Duration
 }
 
 // State is what a zone remembers. It is safe for concurrent use.
@@ -55,10 +56,10 @@ type State struct {
 	shards []shard
 	order  uint64 // states are locked in this order
 
-	bannedUntil atomic.Int64 // no ban lasts longer, so most requests need not look for one
-	slowest     atomic.Int64 // the lowest rate that any request brought
-	waiting     atomic.Int64 // requests standing in this zone's queues
-	tracked     atomic.Bool  // changes are marked for saving
+	bannedUntil clock.AtomicTime // no ban lasts longer, so most requests need not look for one
+	slowest     atomic.Int64     // the lowest rate that any request brought
+	waiting     atomic.Int64     // requests standing in this zone's queues
+	tracked     atomic.Bool      // changes are marked for saving
 
 	usersMu sync.Mutex
 	users   map[*Zone]struct{}
@@ -74,10 +75,10 @@ type shardData struct {
 	sync.Mutex
 	results [ResultCount]uint64
 	table.Table
-	delayed   int64 // microseconds
-	inFlight  int64 // limit_conn slots taken, or limit_window requests pending
-	bans      int   // no fewer than the bans in force
-	recounted int64 // about the second in which bans was last made exact
+	delayed   clock.Duration // microseconds
+	inFlight  algo.Cost      // limit_conn slots taken, or limit_window requests pending
+	bans      int            // no fewer than the bans in force
+	recounted clock.Time     // about the second in which bans was last made exact
 	unsaved   bool
 	undone    []table.Key // reset or freed from a ban since the last export
 	queues    map[table.Key]*queue
@@ -97,7 +98,7 @@ func NewState(kind Kind, size int64) *State {
 
 // Open must come before the zone's first claim. While several zones have a state open, as
 // during a reload, it has the largest of their sizes, so a reload that fails loses nothing.
-func (z *Zone) Open(now int64) {
+func (z *Zone) Open(now clock.Time) {
 	z.usersMu.Lock()
 	defer z.usersMu.Unlock()
 	z.users[z] = struct{}{}
@@ -105,14 +106,14 @@ func (z *Zone) Open(now int64) {
 }
 
 // Close undoes Open. The zone stays usable, for requests that are still in flight.
-func (z *Zone) Close(now int64) {
+func (z *Zone) Close(now clock.Time) {
 	z.usersMu.Lock()
 	defer z.usersMu.Unlock()
 	delete(z.users, z)
 	z.resize(now)
 }
 
-func (s *State) resize(now int64) {
+func (s *State) resize(now clock.Time) {
 	var largest *Zone
 	logs := true
 	for z := range s.users {
@@ -142,20 +143,19 @@ func (s *State) lockedShards(yield func(*shard) bool) {
 	}
 }
 
-// place is where a key's entries are.
-type place struct {
+// position is where a key's entries are.
+type position struct {
 	shard *shard
 	hash  uint64
 }
 
-func (s *State) place(key *table.Key) place { return s.placeOf(key.Hash()) }
-
-func (s *State) placeOf(hash uint64) place {
-	return place{&s.shards[hash&uint64(len(s.shards)-1)], hash}
+func (s *State) locate(key *table.Key) position {
+	hash := key.Hash()
+	return position{&s.shards[hash&uint64(len(s.shards)-1)], hash}
 }
 
 // entry finds or adds an entry. It returns nil if entries that cannot be dropped fill the shard.
-func (z *Zone) entry(at place, key *table.Key, kind table.Kind, now int64) *table.Entry {
+func (z *Zone) entry(at position, key *table.Key, kind table.Kind, now clock.Time) *table.Entry {
 	if e := at.shard.Find(at.hash, key, kind); e != nil {
 		return e
 	}
@@ -165,7 +165,7 @@ func (z *Zone) entry(at place, key *table.Key, kind table.Kind, now int64) *tabl
 	return at.shard.Insert(at.hash, key, kind)
 }
 
-func (z *Zone) hasRoom(sh *shard, now int64) bool {
+func (z *Zone) hasRoom(sh *shard, now clock.Time) bool {
 	if !sh.Crowded() {
 		return true
 	}
@@ -178,15 +178,15 @@ func (z *Zone) hasRoom(sh *shard, now int64) bool {
 
 // worth ranks entries for a full zone. A key that has been refused outranks those that have not:
 // with no burst, an abuser has used no more than each key of a flood.
-func (z *Zone) worth(sh *shard, now int64) table.Worth {
+func (z *Zone) worth(sh *shard, now clock.Time) table.Worth {
 	const refusedBonus = 1 << 60
 	return func(e *table.Entry) int64 {
 		var worth int64
 		switch {
-		case e.Kind() == table.Ban && e.Number() > now, e.Kind() == table.Pending, e.Kind() == table.Use && z.Kind == Conn:
+		case e.Kind() == table.Ban && e.Until() > now, e.Kind() == table.Pending, e.Kind() == table.Use && z.Kind == Conn:
 			return table.Pinned
 		case e.Kind() == table.Use:
-			worth = z.used(sh, e, z.slowestRate(), now)
+			worth = int64(z.used(sh, e, z.slowestRate(), now))
 		}
 		if worth > 0 && e.Has(table.Refused) {
 			return worth + refusedBonus
@@ -209,15 +209,15 @@ func (z *Zone) slowestRate() algo.Rate {
 	return 1
 }
 
-// used reads a key's use: in millionths of a request in a limit_req zone, else in requests.
-func (z *Zone) used(sh *shard, e *table.Entry, rate algo.Rate, now int64) int64 {
+// used reads a key's use.
+func (z *Zone) used(sh *shard, e *table.Entry, rate algo.Rate, now clock.Time) algo.Level {
 	switch z.Kind {
 	case Req:
 		return rate.Drain(e.Bucket(now))
 	case Window:
-		return z.Window.Used(sh.Log(e).Since(z.Window.Cutoff(now)), now)
+		return z.Window.Used(sh.Log(e).Since(z.Window.Cutoff(now)), now).Level()
 	default:
-		return e.Number()
+		return e.Count().Level()
 	}
 }
 

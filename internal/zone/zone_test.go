@@ -12,12 +12,13 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
 const (
-	epoch  int64 = 1_800_000_000 * algo.Second
-	minute       = 60 * algo.Second
+	epoch  = clock.Time(1_800_000_000 * clock.Second)
+	minute = 60 * clock.Second
 )
 
 var perMinute = algo.PerPeriod(1, 60)
@@ -30,8 +31,8 @@ func open(z *Zone, kind Kind) *Zone {
 }
 
 // ask judges one claim, filling in what a test leaves out.
-func ask(now int64, c Claim) Claim {
-	c.Rate, c.Cost, c.Prompt = cmp.Or(c.Rate, c.Zone.Rate), cmp.Or(c.Cost, 1), cmp.Or(c.Prompt, c.Limit)
+func ask(now clock.Time, c Claim) Claim {
+	c.Rate, c.Cost, c.DelayAbove = cmp.Or(c.Rate, c.Zone.Rate), cmp.Or(c.Cost, 1), cmp.Or(c.DelayAbove, c.Limit)
 	c.Charge = c.Cost
 	claims := []Claim{c}
 	if c.Zone.Kind == Conn {
@@ -53,10 +54,10 @@ func ipv6(n int) table.Key {
 func TestTimelineSeenOnNginx(t *testing.T) {
 	z := open(&Zone{Rate: algo.PerPeriod(10, 1)}, Req)
 	var got []int
-	for second, offered := range []int64{15, 15, 10, 10, 7, 7, 10} {
+	for second, offered := range []clock.Duration{15, 15, 10, 10, 7, 7, 10} {
 		got = append(got, 0)
 		for i := range offered {
-			if ask(epoch+int64(second)*algo.Second+i*algo.Second/offered, Claim{Zone: z, Limit: 6}).Outcome == Admitted {
+			if ask(epoch.Add(clock.Duration(second)*clock.Second).Add(i*clock.Second/offered), Claim{Zone: z, Limit: 6}).Outcome == Admitted {
 				got[second]++
 			}
 		}
@@ -115,7 +116,7 @@ func TestFloodFreesNoAbuserAndLiftsNoBan(t *testing.T) {
 		if err := (Local{}).Ban(epoch, z, banned.Key, minute); err != nil {
 			t.Fatal(err)
 		}
-		now := epoch + algo.Second
+		now := epoch.Add(clock.Second)
 		for i := range 100_000 {
 			if ask(now, Claim{Zone: z, Key: ipv4(i), Limit: 1}).Outcome != Admitted {
 				t.Fatalf("%s: a new key was refused", z.Kind)
@@ -135,7 +136,7 @@ func TestFloodFreesNoAbuserAndLiftsNoBan(t *testing.T) {
 func TestDrainedKeysGoBeforeLiveOnes(t *testing.T) {
 	z := open(&Zone{Size: 32 << 10, Rate: algo.PerPeriod(1, 1)}, Req)
 	for i := range 100_000 {
-		ask(epoch+int64(i)*algo.Second/100, Claim{Zone: z, Key: ipv4(i), Limit: 1})
+		ask(epoch.Add(clock.Duration(i)*clock.Second/100), Claim{Zone: z, Key: ipv4(i), Limit: 1})
 	}
 	if evicted := z.Stats().Evicted; evicted != 0 {
 		t.Errorf("evicted %d keys with only 100 alive", evicted)
@@ -155,10 +156,10 @@ func TestFloodOfBansLeavesRoomForNewClients(t *testing.T) {
 func TestLongLogIsCoarsenedNotDropped(t *testing.T) {
 	const limit, step = 50_000, minute / 100_000
 	z := open(&Zone{Size: 64 << 10, Window: algo.Window{Length: minute}}, Window)
-	var times []int64
-	for now := epoch; now < epoch+5*minute; now += step {
+	var times []clock.Time
+	for now := epoch; now < epoch.Add(5*minute); now = now.Add(step) {
 		if ask(now, Claim{Zone: z, Limit: limit}).Outcome == Admitted {
-			if times = append(times, now); len(times) > limit && now-times[len(times)-1-limit] < minute {
+			if times = append(times, now); len(times) > limit && now.Sub(times[len(times)-1-limit]) < minute {
 				t.Fatal("admitted more than the limit")
 			}
 		}
@@ -196,19 +197,19 @@ func TestBan(t *testing.T) {
 	c := Claim{Zone: z, Key: ipv4(2), Limit: 1, Ban: minute}
 	for i, step := range []struct {
 		claim Claim
-		after int64
+		after clock.Duration
 		want  Verdict
 	}{
 		{dry, 0, Verdict{}},
-		{dry, 0, Verdict{Outcome: Refused, Wait: algo.Second, Onset: OverLimit}},
-		{dry, algo.Second, Verdict{}},
+		{dry, 0, Verdict{Outcome: Refused, Wait: clock.Second, Onset: OverLimit}},
+		{dry, clock.Second, Verdict{}},
 		{c, 0, Verdict{}},
 		{c, 0, Verdict{Outcome: Refused, Wait: minute, Onset: OverLimit | Banned}},
 		{c, 1, Verdict{Outcome: Refused, Wait: minute - 1}},
 		{c, minute - 1, Verdict{Outcome: Refused, Wait: 1}},
 		{c, minute, Verdict{}},
 	} {
-		got := ask(epoch+step.after, step.claim)
+		got := ask(epoch.Add(step.after), step.claim)
 		if got.Outcome != step.want.Outcome || got.Wait != step.want.Wait || got.Onset != step.want.Onset {
 			t.Errorf("step %d: got %+v, want %+v", i, got.Verdict, step.want)
 		}
@@ -224,7 +225,7 @@ func TestKeyKeepsItsUseAcrossTiersAndSizes(t *testing.T) {
 	larger.Open(epoch)
 	z.Close(epoch)
 	fast := Claim{Zone: larger, Rate: algo.PerPeriod(10, 1), Limit: 3}
-	if got := ask(epoch, fast); got.Outcome != Refused || got.Wait != algo.Second/10 {
+	if got := ask(epoch, fast); got.Outcome != Refused || got.Wait != clock.Second/10 {
 		t.Errorf("got %+v", got.Verdict)
 	}
 	if capacity := larger.Stats().Capacity; capacity < 4*32_000 {
@@ -263,7 +264,7 @@ func TestConcurrentDecisionsAreWhole(t *testing.T) {
 		group.Go(func() {
 			for i := range 2000 {
 				claims := []Claim{
-					{Zone: wide, Rate: perMinute, Limit: 10_000, Prompt: 10_000, Cost: 1, Charge: 1},
+					{Zone: wide, Rate: perMinute, Limit: 10_000, DelayAbove: 10_000, Cost: 1, Charge: 1},
 					{Zone: tight, Key: ipv4(i % keys), Limit: limit, Cost: 1, Charge: 1},
 				}
 				if rand.IntN(2) == 0 {
@@ -329,7 +330,7 @@ func awaitQueued(z *Zone, n int) {
 
 func TestDefaultZoneKeepsALongLogExact(t *testing.T) {
 	z := open(&Zone{Size: 10 << 20, Window: algo.Window{Length: minute}}, Window)
-	for now := epoch; now < epoch+5*minute; now += minute / 4000 {
+	for now := epoch; now < epoch.Add(5*minute); now = now.Add(minute / 4000) {
 		ask(now, Claim{Zone: z, Limit: 3500})
 	}
 	if stats := z.Stats(); stats.Coarsened != 0 || stats.Results[Passed] != 5*3500 {
@@ -339,17 +340,17 @@ func TestDefaultZoneKeepsALongLogExact(t *testing.T) {
 
 func TestCrowdedLogsRefuseNoModestClient(t *testing.T) {
 	for _, keys := range []int{1000, 1500, 2000, 4000} {
-		for _, each := range []int64{6, 60} { // requests a minute, against a limit two thirds higher
+		for _, each := range []algo.Cost{6, 60} { // requests a minute, against a limit two thirds higher
 			z := open(&Zone{Size: 128 << 10, Window: algo.Window{Length: minute}}, Window)
 			heavy := Claim{Zone: z, Key: ipv6(1), Limit: each * 5 / 3}
-			var heavyAdmitted int64
-			for now := epoch; now < epoch+5*minute; now += minute / each {
+			var heavyAdmitted algo.Cost
+			for now := epoch; now < epoch.Add(5*minute); now = now.Add(minute / clock.Duration(each)) {
 				for i := range keys {
-					if ask(now+int64(i), Claim{Zone: z, Key: ipv4(i), Limit: heavy.Limit}).Outcome != Admitted {
+					if ask(now.Add(clock.Duration(i)), Claim{Zone: z, Key: ipv4(i), Limit: heavy.Limit}).Outcome != Admitted {
 						t.Fatalf("%d keys, %d a minute: one was refused", keys, each)
 					}
 				}
-				for ask(now+int64(keys), heavy).Outcome == Admitted {
+				for ask(now.Add(clock.Duration(keys)), heavy).Outcome == Admitted {
 					heavyAdmitted++
 				}
 			}
