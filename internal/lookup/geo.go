@@ -52,7 +52,7 @@ func (g *Geo) Add(network string, value int) (warning string, err error) {
 	return warning, nil
 }
 
-// Delete removes a network that was added in just that form, or else warns.
+// Delete removes a network. It warns if exactly that network was never added.
 func (g *Geo) Delete(network string) (warning string, err error) {
 	if g.ranges != nil {
 		return g.ranges.delete(network)
@@ -73,7 +73,7 @@ func (g *Geo) Delete(network string) (warning string, err error) {
 	return warning, nil
 }
 
-// Seal ends the changes. It must come before Find.
+// Seal builds the index. Call it after the last change and before Find.
 func (g *Geo) Seal() {
 	if g.ranges != nil {
 		g.ranges.seal()

@@ -78,11 +78,14 @@ func addNew(table map[string]int, key string, value int) bool {
 	return true
 }
 
-// Seal ends the changes. It must come before Find.
+// Seal builds the index. Call it after the last Add and before Find.
 func (m *Map) Seal() { m.set = pattern.NewSet(m.patterns) }
 
-// Subject returns the text that Find matches regexes against, from which their
-// groups are to be taken: under hostnames, source without a trailing dot.
+// HasRegexes reports whether any key is a regex.
+func (m *Map) HasRegexes() bool { return len(m.patterns) > 0 }
+
+// Subject returns the text that Find matches regexes against. With hostnames,
+// that is source without a trailing dot.
 func (m *Map) Subject(source string) string {
 	if m.hostnames {
 		return strings.TrimSuffix(source, ".")
@@ -97,7 +100,7 @@ func (m *Map) Subject(source string) string {
 func (m *Map) Find(source string) (value int, ok bool, err error) {
 	source = m.Subject(source)
 	if len(source) <= m.longest {
-		value, ok = m.exact[string(pattern.AppendLower(make([]byte, 0, 64), source))]
+		value, ok = m.findExact(source)
 	}
 	if !ok && m.hostnames {
 		value, ok = m.findWildcard(source)
@@ -110,6 +113,12 @@ func (m *Map) Find(source string) (value int, ok bool, err error) {
 		return 0, false, err
 	}
 	return m.patternValues[index], true, nil
+}
+
+func (m *Map) findExact(source string) (value int, ok bool) {
+	var buffer [256]byte
+	value, ok = m.exact[string(pattern.AppendLower(buffer[:0], source))]
+	return value, ok
 }
 
 func (m *Map) findWildcard(source string) (value int, ok bool) {

@@ -10,7 +10,7 @@ import (
 )
 
 // rangeTable is a geo block in ranges mode. Like nginx it cuts each range at
-// every /16 and judges overlaps and deletions piece by piece.
+// every /16 and checks overlaps and deletions piece by piece.
 type rangeTable struct {
 	blocks [][]piece // by /16, each sorted; nil once sealed
 

@@ -1,42 +1,38 @@
 package pattern
 
-import (
-	"strings"
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
-// nginx matches bytes and both engines match characters. So in expression and
-// text alike, each byte above ASCII stands in as one private-use character,
-// which like the byte has no case and is no letter, digit or space.
-const standInBase = 0xE000
+// nginx matches bytes, but both of our engines match characters. So each byte
+// above ASCII, in the expression and in the text, is encoded as one private-use
+// character. Like the byte, it has no case and is no letter, digit or space.
+const privateUseBase = 0xE000
 
-func standIn(b rune) rune {
+func encodeByte(b rune) rune {
 	if b < utf8.RuneSelf {
 		return b
 	}
-	return standInBase + b
+	return privateUseBase + b
 }
 
-// widen replaces the bytes above ASCII by their stand-ins.
-func widen(s string) string {
-	ascii := 0
-	for ascii < len(s) && s[ascii] < utf8.RuneSelf {
-		ascii++
+func isASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] >= utf8.RuneSelf {
+			return false
+		}
 	}
-	if ascii == len(s) {
-		return s
-	}
-	var wide strings.Builder
-	wide.Grow(ascii + 3*(len(s)-ascii))
-	wide.WriteString(s[:ascii])
-	for i := ascii; i < len(s); i++ {
-		wide.WriteRune(standIn(rune(s[i])))
-	}
-	return wide.String()
+	return true
 }
 
-// narrow undoes widen.
-func narrow(s string) string {
+// appendEncoded appends s with its bytes above ASCII encoded.
+func appendEncoded(dst []byte, s string) []byte {
+	for i := range len(s) {
+		dst = utf8.AppendRune(dst, encodeByte(rune(s[i])))
+	}
+	return dst
+}
+
+// decodeBytes undoes appendEncoded.
+func decodeBytes(s string) string {
 	bytes := make([]byte, 0, len(s))
 	for _, r := range s {
 		bytes = append(bytes, byte(r&0xFF))

@@ -198,7 +198,7 @@ func (t *translator) writeRanges(members ranges) {
 		}
 	}
 	for i := 0; i+1 < len(members); i += 2 {
-		// ASCII and the stand-ins are far apart, with cased letters between them.
+		// ASCII and the encoded bytes are far apart, with cased letters between them.
 		write(members[i], min(members[i+1], unicode.MaxASCII))
 		write(max(members[i], utf8.RuneSelf), min(members[i+1], t.maxChar()))
 	}

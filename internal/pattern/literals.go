@@ -5,12 +5,12 @@ import (
 	"regexp/syntax"
 )
 
-// literal is a text that a match holds, in any case.
+// literal is text that a match must contain, in upper or lower case.
 type literal struct {
 	text string // in lower case
 
-	// Whether \b stands beside it. Without this, one header full of names from a
-	// bot list, run together, would have each of their patterns search all of it.
+	// These are set if the pattern has \b next to the literal. They keep a header
+	// made of many bot names run together from running each of those patterns.
 	boundaryBefore, boundaryAfter bool
 }
 
@@ -32,12 +32,12 @@ func isBoundary(text string, at int) bool {
 	return (at > 0 && syntax.IsWordChar(rune(text[at-1]))) != (at < len(text) && syntax.IsWordChar(rune(text[at])))
 }
 
-// requiredLiterals returns literals of which every match of re holds
-// at least one, or nil if it finds none.
+// requiredLiterals returns literals such that every match of re contains at
+// least one of them, or nil if it finds none.
 func requiredLiterals(re *syntax.Regexp) []literal {
 	switch re.Op {
 	case syntax.OpLiteral:
-		return []literal{{text: Lower(narrow(string(re.Rune)))}}
+		return []literal{{text: Lower(decodeBytes(string(re.Rune)))}}
 	case syntax.OpCapture, syntax.OpPlus:
 		return requiredLiterals(re.Sub[0])
 	case syntax.OpRepeat:

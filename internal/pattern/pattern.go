@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/dlclark/regexp2/v2"
 )
@@ -30,7 +31,7 @@ type Pattern struct {
 	names []string
 	utf8  bool // the expression began with (*UTF8) and matches characters, not bytes
 
-	// Every match holds one of these. Nil promises nothing.
+	// Every match contains one of these. It is nil if none are known.
 	literals []literal
 
 	// The engines are built on first use: most patterns of a long list never
@@ -38,17 +39,18 @@ type Pattern struct {
 	linear       func() *regexp.Regexp
 	backtracking func() (*regexp2.Regexp, error)
 
-	// PCRE's $ also matches before a final newline, which Go cannot say.
-	mindsFinalNewline bool
+	// PCRE's $ also matches before a final newline, and Go's does not. If this is
+	// set, text that ends in a newline needs the backtracking engine.
+	hasLineAnchor bool
 }
 
 // Compile reads a PCRE expression; ignoreCase is nginx's ~*.
 func Compile(expr string, ignoreCase bool) (*Pattern, error) {
-	t, err := translate(expr, ignoreCase, false)
+	t, err := translate(expr, ignoreCase, forLinear)
 	if err != nil {
 		return nil, fmt.Errorf("invalid regular expression %#q: %w", expr, err)
 	}
-	p := &Pattern{expr: expr, names: t.names, utf8: t.utf8, mindsFinalNewline: t.mindsFinalNewline}
+	p := &Pattern{expr: expr, names: t.names, utf8: t.utf8, hasLineAnchor: t.hasLineAnchor}
 	p.backtracking = sync.OnceValues(func() (*regexp2.Regexp, error) {
 		return compileBacktracking(expr, ignoreCase)
 	})
@@ -59,18 +61,30 @@ func Compile(expr string, ignoreCase bool) (*Pattern, error) {
 		if _, err := p.backtracking(); err != nil {
 			return nil, fmt.Errorf("invalid regular expression %#q: %w", expr, err)
 		}
-		return p, nil
+		tree = parseWithoutLookaround(expr, ignoreCase)
+	} else {
+		// Parsing is the only step of regexp.Compile that can fail.
+		p.linear = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
 	}
-	// Parsing is the only step of regexp.Compile that can fail.
-	p.linear = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
-	if !p.utf8 {
+	if tree != nil && !p.utf8 {
 		p.literals = requiredLiterals(tree)
 	}
 	return p, nil
 }
 
+// parseWithoutLookaround lets a Set skip a common expression such as /\.(?!well-known)
+// for most texts. It returns nil if the expression has more that Go cannot parse.
+func parseWithoutLookaround(expr string, ignoreCase bool) *syntax.Regexp {
+	t, err := translate(expr, ignoreCase, forLiterals)
+	if err != nil {
+		return nil
+	}
+	tree, _ := syntax.Parse(string(t.out), syntax.Perl)
+	return tree
+}
+
 func compileBacktracking(expr string, ignoreCase bool) (*regexp2.Regexp, error) {
-	t, err := translate(expr, ignoreCase, true)
+	t, err := translate(expr, ignoreCase, forBacktracking)
 	if err != nil {
 		return nil, err
 	}
@@ -91,11 +105,21 @@ func (p *Pattern) String() string { return p.expr }
 // and for unnamed groups. The caller must not change the slice.
 func (p *Pattern) Names() []string { return p.names }
 
-// Match reports whether s holds a match.
+// encodingBuffers let Match encode text without allocating.
+var encodingBuffers = sync.Pool{New: func() any { return new([3 * 1024]byte) }}
+
+// Match reports whether s contains a match.
 func (p *Pattern) Match(s string) (bool, error) {
-	if !p.utf8 {
-		s = widen(s)
+	if p.utf8 || isASCII(s) {
+		return p.match(s)
 	}
+	buffer := encodingBuffers.Get().(*[3 * 1024]byte)
+	defer encodingBuffers.Put(buffer)
+	encoded := appendEncoded(buffer[:0], s)
+	return p.match(unsafe.String(&encoded[0], len(encoded))) // match keeps no part of the text
+}
+
+func (p *Pattern) match(s string) (bool, error) {
 	if p.runsLinear(s) {
 		return p.linear().MatchString(s), nil
 	}
@@ -112,15 +136,12 @@ func (p *Pattern) Match(s string) (bool, error) {
 
 // Groups returns the first match in s and its groups by number, or nil.
 func (p *Pattern) Groups(s string) ([]string, error) {
-	if p.utf8 {
+	if p.utf8 || isASCII(s) {
 		return p.groups(s)
 	}
-	wide := widen(s)
-	groups, err := p.groups(wide)
-	if len(wide) != len(s) {
-		for i, group := range groups {
-			groups[i] = narrow(group)
-		}
+	groups, err := p.groups(string(appendEncoded(nil, s)))
+	for i, group := range groups {
+		groups[i] = decodeBytes(group)
 	}
 	return groups, err
 }
@@ -150,5 +171,5 @@ func (p *Pattern) groups(s string) ([]string, error) {
 }
 
 func (p *Pattern) runsLinear(s string) bool {
-	return p.linear != nil && (!p.mindsFinalNewline || !strings.HasSuffix(s, "\n"))
+	return p.linear != nil && (!p.hasLineAnchor || !strings.HasSuffix(s, "\n"))
 }

@@ -57,6 +57,7 @@ var matches = []struct {
 	{`^\Qa.$[\E[\Q]\E]$`, []string{"a.$[]"}, []string{"ab$[]"}},
 	{`/\.(?!well-known)`, []string{"/.git"}, []string{"/.well-known/a"}},
 	{`(?<!a)b(?<=b)(?>c+)d`, []string{"bccd"}, []string{"abcd"}},
+	{`(?<!abc)(?!xyz|q)(?=bot)\b[b]o(?!ttle)`, []string{"a bot"}, []string{"bottle", "xyz"}},
 	{`^(?<a>x)(y)\1\2\k<a>(?P=a)\g{-1}\g1$`, []string{"xyxyxxyx"}, []string{"xyyxxxyx"}},
 	{`^(a)?(?(1)b|c)(?(?=d)de|f)$`, []string{"abde", "cf"}, []string{"acf"}},
 	{"(?x) a [ ] b # [comment\n (?-x: c)(?#(note) d", []string{"a b cd"}, []string{"abcd"}},
@@ -137,6 +138,12 @@ func TestCompileErrors(t *testing.T) {
 		if _, err := Compile(expr, false); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), expr) {
 			t.Errorf("%#q: got %v, want %q", expr, err, want)
 		}
+	}
+}
+
+func TestLookaroundKeepsTheIndex(t *testing.T) {
+	if got := mustCompile(t, `/\.(?!well-known)`, false).literals; !slices.Equal(got, []literal{{text: "/."}}) {
+		t.Errorf("got %+v", got)
 	}
 }
 

@@ -5,9 +5,9 @@ import "math/bits"
 // Set finds the first of many patterns that matches. It is safe for
 // concurrent use.
 //
-// Most patterns can only match text that holds some literal. Each literal is
-// filed under one gram, a run of up to four of its bytes. A pass over the text
-// looks up every gram, and only patterns whose literal is there are tried.
+// Most patterns can only match text that contains some literal. Each literal is
+// indexed by one n-gram, a run of up to four of its bytes. One pass looks up all
+// of the text's n-grams, and only the patterns whose literal it finds are run.
 type Set struct {
 	patterns []*Pattern
 	always   []uint64 // a bit for each pattern that has no literal
@@ -70,7 +70,8 @@ func NewSet(patterns []*Pattern) *Set {
 	return s
 }
 
-// rarestGram keeps thousands of domains from being filed under ".com".
+// rarestGram picks the n-gram that the fewest literals share, so that thousands
+// of domains are not all indexed by ".com".
 func rarestGram(literal string, popularity map[string]int) (start, end int) {
 	end = min(len(literal), maxGramLength)
 	least := popularity[literal[:end]]
@@ -88,19 +89,26 @@ func (s *Set) bucket(gram uint32) *int32 {
 
 // First returns the index of the first pattern that matches text, or -1.
 func (s *Set) First(text string) (index int, err error) {
-	// The candidates fit on the stack, and a small set clears little of it.
+	var candidates [4]uint64 // a bit for each pattern
 	switch words := len(s.always); {
 	case words == 0:
 		return -1, nil
-	case words <= 4:
-		var candidates [4]uint64
-		return s.first(text, candidates[:words])
-	case words <= 256:
-		var candidates [256]uint64
+	case words <= len(candidates):
 		return s.first(text, candidates[:words])
 	default:
-		return s.first(text, make([]uint64, words))
+		return s.firstOfMany(text)
 	}
+}
+
+// firstOfMany is a function of its own so that only a large set pays for its large stack frame.
+//
+//go:noinline
+func (s *Set) firstOfMany(text string) (int, error) {
+	var candidates [256]uint64
+	if words := len(s.always); words <= len(candidates) {
+		return s.first(text, candidates[:words])
+	}
+	return s.first(text, make([]uint64, len(s.always)))
 }
 
 func (s *Set) first(text string, candidates []uint64) (int, error) {

@@ -10,19 +10,36 @@ import (
 	"unicode/utf8"
 )
 
+// target is what a translation is for.
+type target int
+
+const (
+	forLinear target = iota
+	forBacktracking
+	// forLiterals gives Go's syntax for an expression that matches at least what
+	// the original does. It is only parsed, to find the required literals.
+	forLiterals
+)
+
 // translator rewrites PCRE into the syntax that both engines read alike.
 // Whatever they would read differently from PCRE is spelled out or refused.
 type translator struct {
-	rest         string // not yet read
-	out          []byte
-	backtracking bool // the output may use lookahead
+	rest   string // not yet read
+	out    []byte
+	target target
 
-	names             []string // the output's groups are unnamed, so they count as PCRE's do
-	utf8              bool
-	multiline         bool // (?m) has been seen
-	mindsFinalNewline bool
-	extended          bool   // (?x) is in force
-	outerExtended     []bool // the same, outside each open group
+	names         []string // the output's groups are unnamed, so they count as PCRE's do
+	utf8          bool
+	multiline     bool // (?m) has been seen
+	hasLineAnchor bool
+	extended      bool // (?x) is in force
+	open          []openGroup
+}
+
+// openGroup is a group whose ")" has not been read yet.
+type openGroup struct {
+	outerExtended bool // (?x) is in force outside it
+	lookaround    bool
 }
 
 var (
@@ -31,8 +48,8 @@ var (
 	groupFlags    = regexp.MustCompile(`^\?([imsxUJ]*)(?:-([imsxUJ]*))?([:)])`)
 )
 
-func translate(expr string, ignoreCase, backtracking bool) (*translator, error) {
-	t := &translator{rest: expr, out: make([]byte, 0, len(expr)+8), backtracking: backtracking, names: []string{""}}
+func translate(expr string, ignoreCase bool, target target) (*translator, error) {
+	t := &translator{rest: expr, out: make([]byte, 0, len(expr)+8), target: target, names: []string{""}}
 	t.utf8 = t.take("(*UTF8)") || t.take("(*UTF)")
 	if ignoreCase {
 		t.write("(?i)")
@@ -52,14 +69,9 @@ func (t *translator) item() error {
 	case c == '[':
 		return t.class()
 	case c == '(':
-		return t.openGroup()
+		return t.startGroup()
 	case c == ')':
-		last := len(t.outerExtended) - 1
-		if last < 0 {
-			return errors.New(`")" closes no group`)
-		}
-		t.extended, t.outerExtended = t.outerExtended[last], t.outerExtended[:last]
-		t.write(")")
+		return t.endGroup()
 	case c == '$':
 		t.writeAnchor(`$`, `(?:$|(?=\n\z))`)
 	case c == '^' && t.multiline:
@@ -78,15 +90,28 @@ func (t *translator) item() error {
 // writeAnchor writes an anchor whose plain form is right only for text that
 // does not end in a newline.
 func (t *translator) writeAnchor(plain, exact string) {
-	t.mindsFinalNewline = true
-	if t.backtracking {
+	t.hasLineAnchor = true
+	if t.target == forBacktracking {
 		t.write(exact)
 	} else {
 		t.write(plain)
 	}
 }
 
-func (t *translator) openGroup() error {
+func (t *translator) endGroup() error {
+	if len(t.open) == 0 {
+		return errors.New(`")" closes no group`)
+	}
+	group := t.open[len(t.open)-1]
+	t.extended, t.open = group.outerExtended, t.open[:len(t.open)-1]
+	t.write(")")
+	if group.lookaround && t.target == forLiterals {
+		t.write("{0}")
+	}
+	return nil
+}
+
+func (t *translator) startGroup() error {
 	if t.take("?#") {
 		_, err := t.until(")")
 		return err
@@ -94,17 +119,22 @@ func (t *translator) openGroup() error {
 	if t.take("?P=") {
 		return t.backReference(")")
 	}
-	t.outerExtended = append(t.outerExtended, t.extended)
+	t.open = append(t.open, openGroup{outerExtended: t.extended})
 	if !strings.HasPrefix(t.rest, "?") && !strings.HasPrefix(t.rest, "*") {
 		t.names = append(t.names, "")
 		t.write("(")
 		return nil
 	}
 	for _, kind := range []string{"?:", "?=", "?!", "?<=", "?<!", "?>"} {
-		if t.take(kind) {
-			t.write("(" + kind)
-			return nil
+		if !t.take(kind) {
+			continue
 		}
+		t.open[len(t.open)-1].lookaround = strings.ContainsAny(kind, "=!")
+		if t.target == forLiterals {
+			kind = "?:"
+		}
+		t.write("(" + kind)
+		return nil
 	}
 	switch {
 	case t.take("?P<"), t.take("?<"):
@@ -151,7 +181,7 @@ func (t *translator) flags() error {
 	t.multiline = t.multiline || strings.Contains(on, "m")
 	t.extended = (t.extended || strings.Contains(on, "x")) && !strings.Contains(off, "x")
 	if end == ")" {
-		t.outerExtended = t.outerExtended[:len(t.outerExtended)-1]
+		t.open = t.open[:len(t.open)-1]
 	}
 	flags := strings.TrimSuffix(strings.NewReplacer("x", "", "J", "").Replace(on+"-"+off), "-")
 	if flags != "" || end == ":" {
@@ -284,7 +314,7 @@ func (t *translator) write(text string) { t.out = append(t.out, text...) }
 // writeChar writes c so that it means itself, in a class or outside.
 func (t *translator) writeChar(c rune) {
 	if !t.utf8 {
-		c = standIn(c)
+		c = encodeByte(c)
 	}
 	t.out = fmt.Appendf(t.out, `\x{%x}`, c)
 }

@@ -1,7 +1,6 @@
 package variables
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -81,29 +80,8 @@ func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map) error {
 	return nil
 }
 
-// memo is a table's last search for a request. It is made again only if the source has changed:
-// a header that authentication replaces must not keep the answer that the client chose.
-type memo struct {
-	known  bool
-	source []byte
-	entry  int
-	groups []string
-}
-
-// recall returns the table's memo, and whether it already holds the answer for source.
-func (r *Request) recall(table int, source []byte) (m *memo, known bool) {
-	if table >= len(r.memos) {
-		r.memos = append(r.memos, make([]memo, table+1-len(r.memos))...)
-	}
-	m = &r.memos[table]
-	if m.known && bytes.Equal(m.source, source) {
-		return m, true
-	}
-	m.known, m.source, m.groups = true, append(m.source[:0], source...), nil
-	return m, false
-}
-
-// appendSource appends text that is looked up and so is no part of the key.
+// appendSource appends the text that a geo or map looks up. That text is not part of the key, so
+// its addresses are not cut to the key's prefix. It also reports whether the text may be secret.
 func (r *Request) appendSource(dst []byte, source *Template) (_ []byte, secret bool) {
 	key := r.key
 	r.key = keyState{}

@@ -25,26 +25,17 @@ func (s *Set) compileGeo(geo *config.Geo) (part, error) {
 	}
 	table.Seal()
 	addressOf, needs, err := s.geoAddress(geo)
-	number, fallback := s.tables, geo.Default
-	s.tables++
+	fallback := geo.Default
 	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
-		address := addressOf(dst, r)
-		source := address.As16()
-		m, known := r.recall(number, source[:])
-		if !known {
-			var found bool
-			if m.entry, found = table.Find(address); !found {
-				m.entry = -1
-			}
+		if number, found := table.Find(addressOf(dst, r)); found {
+			return append(dst, values[number]...)
 		}
-		if m.entry < 0 {
-			return append(dst, fallback...)
-		}
-		return append(dst, values[m.entry]...)
+		return append(dst, fallback...)
 	}}, err
 }
 
-// geoAddress compiles the way to a geo's address. The function may use the spare room of scratch.
+// geoAddress compiles the function that returns the address for a geo to look up. That function
+// may write to the unused capacity of scratch.
 func (s *Set) geoAddress(geo *config.Geo) (func(scratch []byte, r *Request) netip.Addr, Needs, error) {
 	direct, needs := func(_ []byte, r *Request) netip.Addr { return r.Client() }, NeedsClient
 	if geo.Address != "" && geo.Address != "$remote_addr" {
@@ -58,7 +49,7 @@ func (s *Set) geoAddress(geo *config.Geo) (func(scratch []byte, r *Request) neti
 		direct, needs = func(scratch []byte, r *Request) netip.Addr {
 			text, _ := r.appendSource(scratch, source)
 			address, _ := addrlist.ParseAddr(View(text[len(scratch):]))
-			return plain(address)
+			return canonical(address)
 		}, source.Needs&^NeedsSecrecy
 	}
 	if len(geo.Proxies) == 0 {
@@ -93,7 +84,7 @@ func forwardedFor(address netip.Addr, headers []string, proxies *addrlist.Ordere
 					return address
 				}
 			}
-			if address, line = plain(next), line[:start]; !recursive {
+			if address, line = canonical(next), line[:start]; !recursive {
 				return address
 			}
 		}

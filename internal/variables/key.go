@@ -39,17 +39,17 @@ func (g Grouping) apply(address netip.Addr) netip.Addr {
 	return prefix.Addr()
 }
 
-// keyState is what the parts of a key tell Of, and what it tells them.
+// keyState is shared by the parts of a key while it is evaluated.
 type keyState struct {
-	building bool
+	building bool // false while text that is not a key is evaluated
 	grouping Grouping
-	secret   bool
-	// The last address appended, and its length in bytes.
+	secret   bool // some part may be a credential
+	// The last address appended, and its length in bytes. If that is the whole key, it is stored as an address.
 	address netip.Addr
 	length  int
 }
 
-// Upstream is $upstream_addr and its key, which is often a digest and so is worth keeping.
+// Upstream is $upstream_addr. Its key is often a digest, so it is computed only once.
 type Upstream struct {
 	Address string
 	Key     table.Key
@@ -70,7 +70,7 @@ type Key struct {
 // CompileKey compiles a zone's key.
 func (s *Set) CompileKey(text string, grouping Grouping) (*Key, error) {
 	if name := strings.ToLower(text); !strings.ContainsAny(name, "${") {
-		// Either slip would put all clients under one key.
+		// Either mistake would put all clients under one key.
 		if Builtin(name) || s.defined[name] != nil {
 			return nil, fmt.Errorf("the key %q is the same for every request; write $%[1]s, or for one shared key a word such as all", text)
 		} else if slices.Contains(Shorthands, name) {
@@ -100,7 +100,7 @@ func (k *Key) ofClient(vars map[string]any, key *table.Key) bool {
 	return ok
 }
 
-// Of works out the request's key. It reports false if the key is empty, and so not counted.
+// Of evaluates the request's key. It reports false if the key is empty, and so not counted.
 func (k *Key) Of(r *Request, key *table.Key) bool {
 	if k.isClient && k.ofClient(r.Vars, key) {
 		return true
@@ -120,15 +120,21 @@ func (k *Key) Of(r *Request, key *table.Key) bool {
 		*key = table.AddressKey(state.address)
 		return true
 	}
-	// Asking for a prefix says that a header, such as a CDN's, holds an address.
-	if k.grouping != (Grouping{}) {
+	// With ipv4_prefix or ipv6_prefix, text such as a CDN's header is read as an address if it is one.
+	if k.grouping != (Grouping{}) && mayBeAddress(View(text)) {
 		if address, err := netip.ParseAddr(View(text)); err == nil {
-			*key = table.AddressKey(k.grouping.apply(plain(address)))
+			*key = table.AddressKey(k.grouping.apply(canonical(address)))
 			return true
 		}
 	}
 	*key = table.TextKey(text, state.secret)
 	return true
+}
+
+// mayBeAddress rules out most other text, for which netip.ParseAddr would allocate an error.
+func mayBeAddress(text string) bool {
+	text, _, _ = strings.Cut(text, "%")
+	return strings.ContainsAny(text, ".:") && strings.Trim(text, "0123456789abcdefABCDEF.:") == ""
 }
 
 // appendAddress appends an address, cut to the key's prefix if it is part of a key.
@@ -137,7 +143,8 @@ func (r *Request) appendAddress(dst []byte, address netip.Addr, grouping Groupin
 		return append(dst, "unix:"...) // as in nginx, so that such clients are counted
 	}
 	before := len(dst)
-	if address = grouping.apply(address); binary {
+	address = grouping.apply(address)
+	if binary {
 		dst, _ = address.AppendBinary(dst) // it cannot fail
 	} else {
 		dst = address.AppendTo(dst)

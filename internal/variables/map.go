@@ -1,6 +1,7 @@
 package variables
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,26 +15,26 @@ import (
 
 // mapTable is a compiled map block.
 type mapTable struct {
-	set      *Set
-	config   *config.Map
-	number   int
-	table    *lookup.Map
-	patterns []*pattern.Pattern // by entry; nil for a plain string
-	source   *Template
-	results  []*Template // by entry, and last the default
-	groups   []bool      // by entry: whether its groups may be wanted
+	set        *Set
+	config     *config.Map
+	number     int // its index in Request.matches
+	table      *lookup.Map
+	patterns   []*pattern.Pattern // by entry; nil for a plain string
+	source     *Template
+	results    []*Template // by entry, and last the default
+	usesGroups []bool      // by entry: whether anything uses its regex's groups
 }
 
 func (s *Set) newMapTable(m *config.Map) (*mapTable, error) {
-	t := &mapTable{set: s, config: m, number: s.tables, table: lookup.NewMap(m.Hostnames)}
-	s.tables++
+	t := &mapTable{set: s, config: m, number: s.maps, table: lookup.NewMap(m.Hostnames)}
+	s.maps++
 	for i, entry := range m.Entries {
 		regex, err := t.table.Add(entry[0], i)
 		if err != nil {
 			return nil, err
 		}
 		t.patterns = append(t.patterns, regex)
-		t.groups = append(t.groups, regex != nil && len(regex.Names()) > 1 && strings.Contains(entry[1], "$"))
+		t.usesGroups = append(t.usesGroups, regex != nil && len(regex.Names()) > 1 && strings.Contains(entry[1], "$"))
 	}
 	t.table.Seal()
 	return t, nil
@@ -50,7 +51,8 @@ func (s *Set) defineGroups(tables []*mapTable) {
 			}
 			for _, name := range regex.Names() {
 				if name = strings.ToLower(name); name != "" {
-					if t.groups[entry] = true; !slices.Contains(owners[name], t) {
+					t.usesGroups[entry] = true
+					if !slices.Contains(owners[name], t) {
 						owners[name] = append(owners[name], t)
 					}
 				}
@@ -100,7 +102,7 @@ func (t *mapTable) compile() (_ part, err error) {
 	needs, shared := t.source.Needs&^NeedsSecrecy, map[string]*Template{}
 	for i, entry := range append(slices.Clip(t.config.Entries), [2]string{"default", t.config.Default}) {
 		result := shared[entry[1]]
-		if grouped := i < len(t.groups) && t.groups[i]; grouped {
+		if grouped := i < len(t.usesGroups) && t.usesGroups[i]; grouped {
 			result, err = t.set.compile(entry[1], t.patterns[i].Names())
 			needs |= t.source.Needs
 		} else if result == nil {
@@ -125,27 +127,59 @@ func (t *mapTable) compile() (_ part, err error) {
 	}}, nil
 }
 
-// search finds the request's entry, and says whether the source may be secret. It may use the
-// spare room of scratch.
-func (t *mapTable) search(scratch []byte, r *Request) (*memo, bool) {
-	text, secret := r.appendSource(scratch, t.source)
-	m, known := r.recall(t.number, text[len(scratch):])
-	if known {
-		return m, secret
-	}
-	entry, found, err := t.table.Find(View(m.source))
-	if m.entry = entry; !found {
-		m.entry = len(t.patterns)
-	} else if t.groups[entry] {
-		m.groups, err = t.patterns[entry].Groups(t.table.Subject(string(m.source)))
-	}
-	if err != nil {
-		m.known, r.Err = false, fmt.Errorf("map $%s: %w", t.config.Name, err)
-	}
-	return m, secret
+// match is the entry that a map chose.
+type match struct {
+	entry  int      // one past the last entry for the default
+	groups []string // nil unless the entry's regex groups are used
 }
 
-// group is a numbered group of the regex that chose the entry being worked out.
+// cachedMatch is the last result of a map with regexes, for one request. It is used only while the
+// source is unchanged, because authentication may replace a header that the client sent.
+type cachedMatch struct {
+	match
+	valid  bool
+	source []byte
+}
+
+// search finds the request's entry, and reports whether the source may be secret. It may write to
+// the unused capacity of scratch.
+func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
+	text, secret := r.appendSource(scratch, t.source)
+	source := text[len(scratch):]
+	if !t.table.HasRegexes() {
+		found, _ := t.find(View(source)) // only a regex can fail
+		return found, secret
+	}
+	if missing := t.number + 1 - len(r.matches); missing > 0 {
+		r.matches = append(r.matches, make([]cachedMatch, missing)...)
+	}
+	cached := &r.matches[t.number]
+	if !cached.valid || !bytes.Equal(cached.source, source) {
+		var err error
+		cached.source = append(cached.source[:0], source...)
+		cached.match, err = t.find(View(cached.source))
+		cached.valid = err == nil
+		if err != nil {
+			r.Err = fmt.Errorf("map $%s: %w", t.config.Name, err)
+		}
+	}
+	return cached.match, secret
+}
+
+// find looks up the source. The groups that it returns are slices of the source.
+func (t *mapTable) find(source string) (match, error) {
+	entry, found, err := t.table.Find(source)
+	if !found {
+		return match{entry: len(t.patterns)}, err
+	}
+	if !t.usesGroups[entry] {
+		return match{entry: entry}, nil
+	}
+	groups, err := t.patterns[entry].Groups(t.table.Subject(source))
+	return match{entry, groups}, err
+}
+
+// group is $1 and the like in a map entry's value: a group of that entry's regex.
 func group(number int) part {
 	return part{append: func(dst []byte, r *Request) []byte {
 		if number < len(r.groups) {

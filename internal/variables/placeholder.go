@@ -43,7 +43,7 @@ func ExpandShorthands(text string) string {
 	return expanded
 }
 
-// standard lists Caddy's own placeholders that a request can answer. A name that ends in "." or
+// standard lists Caddy's own placeholders that have a value during a request. A name that ends in "." or
 // "/" is a family, and "#" stands for a number.
 var standard = func() []string {
 	names := strings.Fields(`env. file. http.vars. http.regexp. http.matchers. http.auth.user. http.auth.candidate. http.error
@@ -64,7 +64,7 @@ var standard = func() []string {
 }()
 
 // neverSecret are the placeholders whose values may be shown.
-var neverSecret = strings.Fields(`http.auth.user.id http.request.method http.request.scheme http.request.port http.request.proto
+var neverSecret = strings.Fields(`http.auth.user.id http.request.port http.request.proto
 	http.request.hostport http.reverse_proxy.upstream.hostport`)
 
 func isStandard(name string) bool {
@@ -82,7 +82,7 @@ func isStandard(name string) bool {
 }
 
 func (s *Set) placeholder(name string) (part, error) {
-	// These are answered here, without allocating, and with one spelling for one client.
+	// These bypass Caddy's replacer, which allocates and does not normalise hosts or paths.
 	switch name {
 	case "http.vars.client_ip":
 		return s.variable("remote_addr")
@@ -92,6 +92,10 @@ func (s *Set) placeholder(name string) (part, error) {
 		return s.variable("host")
 	case "http.request.uri.path":
 		return uri, nil
+	case "http.request.method":
+		return builtins["request_method"], nil
+	case "http.request.scheme":
+		return builtins["scheme"], nil
 	}
 	if field, ok := strings.CutPrefix(name, "http.request.header."); ok && field != "" {
 		return header(field), nil
@@ -125,8 +129,8 @@ func (s *Set) placeholder(name string) (part, error) {
 	return found, nil
 }
 
-// checkForeign lets through a placeholder that another module may define, unless it looks like a
-// slip for one of Caddy's own.
+// checkForeign accepts a placeholder that another module may define, unless it looks like a
+// misspelling of one of Caddy's own.
 func checkForeign(name string) error {
 	family, _, dotted := strings.Cut(name, ".")
 	closest := suggest.Closest(name, standard)

@@ -19,14 +19,14 @@ type Request struct {
 	Vars map[string]any
 	// Upstream is set for a request on its way out.
 	Upstream Upstream
-	// Err is set by a variable that could not be worked out. The request must then be refused.
+	// Err is set by a variable that could not be evaluated. The request must then be refused.
 	Err error
 
-	client netip.Addr
-	buffer []byte
-	memos  []memo // by the number of the geo or map
-	groups []string
-	key    keyState
+	client  netip.Addr
+	buffer  []byte
+	matches []cachedMatch // by the number of the map
+	groups  []string      // of the map entry whose value is being evaluated
+	key     keyState
 }
 
 // Point makes the variables read r, which may have been rewritten since they last did.
@@ -34,15 +34,15 @@ func (r *Request) Point(request *http.Request, vars map[string]any) {
 	r.HTTP, r.Vars, r.client = request, vars, netip.Addr{}
 }
 
-// Reset forgets the request, and keeps the memory unless long headers have swollen it.
+// Reset forgets the request, and keeps the buffers unless long headers have made them large.
 func (r *Request) Reset() {
 	const keep = 16 << 10
 	r.HTTP, r.Vars, r.Upstream, r.Err = nil, nil, Upstream{}, nil
 	if cap(r.buffer) > keep {
-		r.buffer, r.memos = nil, nil
+		r.buffer, r.matches = nil, nil
 	}
-	for i := range r.memos {
-		r.memos[i].known = false
+	for i := range r.matches {
+		r.matches[i].valid = false
 	}
 }
 
@@ -61,11 +61,11 @@ func (r *Request) Client() netip.Addr {
 // Peer returns the address that the connection comes from.
 func (r *Request) Peer() netip.Addr {
 	peer, _ := netip.ParseAddrPort(r.HTTP.RemoteAddr)
-	return plain(peer.Addr())
+	return canonical(peer.Addr())
 }
 
-// plain leaves each address one spelling.
-func plain(address netip.Addr) netip.Addr {
+// canonical removes an IPv4 mapping and an IPv6 zone, so that each address has one form.
+func canonical(address netip.Addr) netip.Addr {
 	if address.Is4() {
 		return address
 	}

@@ -36,7 +36,7 @@ func (k *Key) Spell(key table.Key) string {
 }
 
 // Reveal returns the text that the request's key is the digest of, or nil if it is no digest or the
-// text may be secret. The text is good until the request's next evaluation.
+// text may be secret. The text is valid until the request's next evaluation.
 func (k *Key) Reveal(r *Request, key table.Key) []byte {
 	if !key.IsDigest() || k.Needs&NeedsSecrecy != 0 {
 		return nil
@@ -46,14 +46,14 @@ func (k *Key) Reveal(r *Request, key table.Key) []byte {
 	text := k.Value(r)
 	secret := r.key.secret
 	r.key, r.Err = keyState{}, err
-	if secret || table.TextKey(text, false) != key { // it may have changed since, as the time does
+	if secret || table.TextKey(text, false) != key { // a variable such as $msec may have changed since
 		return nil
 	}
 	return text
 }
 
-// Meant returns the keys that an operator may mean by text, the likeliest first. Where the zone's
-// key may be secret, that one is never the text in the clear. No error repeats the text.
+// Meant parses a key that an operator typed, and returns the keys that it may be, the likeliest
+// first. If the zone's key may be secret, the first is a digest. No error repeats the text.
 func (k *Key) Meant(text string) ([]table.Key, error) {
 	if key, ok := table.ParseDigest(text); ok {
 		return []table.Key{key}, nil
@@ -80,7 +80,8 @@ func (k *Key) Meant(text string) ([]table.Key, error) {
 	}
 	var keys []table.Key
 	if err == nil && holdsAddresses {
-		if keys = append(keys, table.AddressKey(k.grouping.apply(plain(address)))); k.isClient {
+		keys = append(keys, table.AddressKey(k.grouping.apply(canonical(address))))
+		if k.isClient {
 			return keys, nil
 		}
 	}
@@ -90,8 +91,8 @@ func (k *Key) Meant(text string) ([]table.Key, error) {
 		slices.Reverse(forms)
 	}
 	keys = append(keys, slices.Compact(forms)...)
-	if plain(address).Is6() && !k.isClient && k.Needs&NeedsClient != 0 { // as a key on a user falls back to
-		keys = append(keys, table.AddressKey(DefaultGrouping.apply(plain(address))))
+	if canonical(address).Is6() && !k.isClient && k.Needs&NeedsClient != 0 { // a key on a user falls back to the /64
+		keys = append(keys, table.AddressKey(DefaultGrouping.apply(canonical(address))))
 	}
 	return keys, nil
 }

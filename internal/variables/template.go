@@ -53,10 +53,10 @@ func (t *Template) Append(dst []byte, r *Request) []byte {
 	return dst
 }
 
-// Value returns the text's value. It is good until the request's next evaluation.
+// Value returns the text's value. It is valid until the request's next evaluation.
 func (t *Template) Value(r *Request) []byte {
 	if r.buffer == nil {
-		r.buffer = make([]byte, 0, 512) // room for the maps' sources too, which are not kept in it
+		r.buffer = make([]byte, 0, 512) // maps use the unused capacity for their sources
 	}
 	r.buffer = t.Append(r.buffer[:0], r)
 	return r.buffer
@@ -67,16 +67,16 @@ func View(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // Set is the variables that a config can use. Compiling is not safe for concurrent use.
 type Set struct {
-	// ServerName answers $server_name.
+	// ServerName returns the value of $server_name.
 	ServerName func(*http.Request) string
-	// Now answers the variables that tell the time.
+	// Now returns the time for $msec and the like.
 	Now func() time.Time
 
 	// Headers are the request headers that compiled text reads.
 	Headers map[string]bool
 
 	defined map[string]*definition
-	tables  int // geo and map blocks
+	maps    int // how many map blocks there are
 }
 
 // Compile compiles text with variables and placeholders.
@@ -137,8 +137,10 @@ func (s *Set) partAt(text string, groups []string) (found part, length int, err 
 	}
 	rest, braced := strings.CutPrefix(text[1:], "{")
 	name := rest[:len(rest)-len(strings.TrimLeftFunc(rest, isNameRune))]
-	if length = 1 + len(name); braced {
-		if length += 2; !strings.HasPrefix(rest[len(name):], "}") {
+	length = 1 + len(name)
+	if braced {
+		length += 2
+		if !strings.HasPrefix(rest[len(name):], "}") {
 			return found, 0, fmt.Errorf(`%q: a variable in braces lacks its "}"`, text)
 		}
 	}
@@ -170,7 +172,7 @@ func (s *Set) variable(name string) (part, error) {
 	return part{}, fmt.Errorf("unknown variable $%s; define it with a geo or map, or use a Caddy placeholder", name)
 }
 
-// Builtin reports whether a request can answer the nginx variable of that name, given without "$".
+// Builtin reports whether the name, given without "$", is one of the nginx variables that we support.
 func Builtin(name string) bool {
 	_, ok := new(Set).builtin(strings.ToLower(name))
 	return ok

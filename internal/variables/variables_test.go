@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/table"
+	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
 func testSet(t testing.TB) *Set {
@@ -26,7 +27,7 @@ func testSet(t testing.TB) *Set {
 		{Name: "behind", Proxies: []string{"192.0.2.0/24"}, ProxyRecursive: true, Entries: [][2]string{{"203.0.113.0/24", "far"}}},
 	}, []config.Map{
 		{Name: "chain", Source: "$net", Entries: [][2]string{{"doc", "$binary_remote_addr"}}},
-		{Name: "other", Source: "$arg_q", Entries: [][2]string{{`~(?<version>never)`, "1"}}},
+		{Name: "other", Source: "$arg_q", Entries: [][2]string{{`~(?<version>never)`, "1"}, {`~^caf.*\d`, "2"}}},
 		{Name: "plan", Source: "$http_x_plan", Default: "free", Entries: [][2]string{{"gold", "paid"}, {`~^v(?<version>\d+)-(\w+)`, "$2:$version:$net"}}},
 		{Name: "slow", Source: "$arg_slow", Entries: [][2]string{{`~^(?=a)(a+)+$`, "1"}}},
 	})
@@ -136,6 +137,29 @@ func TestMapFollowsItsSource(t *testing.T) {
 	r.HTTP.Header.Set("X-Plan", "basic")
 	if after := string(plan.Value(r)); before != "paid" || after != "free" {
 		t.Errorf("%s, then %s", before, after)
+	}
+}
+
+func TestTypicalKeysAllocateNothing(t *testing.T) {
+	if testrig.RaceDetector() {
+		t.Skip("sync.Pool drops buffers under the race detector")
+	}
+	s := testSet(t)
+	r := testRequest("192.0.2.9:7", "/a?q=caf\xc3\xa9nevé&slow=b", "X-Plan:GOLD")
+	for _, text := range []string{"$chain", "$plan", "$other$slow", "{method}$host$uri"} {
+		compiled, err := s.CompileKey(text, DefaultGrouping)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var key table.Key
+		request, vars := r.HTTP, r.Vars
+		if allocations := testing.AllocsPerRun(100, func() {
+			r.Reset()
+			r.Point(request, vars)
+			compiled.Of(r, &key)
+		}); allocations != 0 {
+			t.Errorf("%s: %v allocations", text, allocations)
+		}
 	}
 }
 
