@@ -12,7 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddylimits/caddy-limits/internal/nginx"
-	"github.com/caddylimits/caddy-limits/internal/store"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 )
 
 // Global is the global limits block: nginx's http level.
@@ -24,7 +24,7 @@ type Global struct {
 	// Variables that depend on other variables.
 	Maps []Map `json:"maps,omitempty"`
 	// Where zones with "sync" are shared.
-	Store *store.Config `json:"store,omitempty"`
+	Store *storeconfig.Config `json:"store,omitempty"`
 	// How much of its limit, in percent, a key must use to be reported as near it. Default: 80.
 	NearPercent int64 `json:"near_percent,omitempty"`
 	// Rules that every site inherits, kind by kind.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/addrlist"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
-	"github.com/caddylimits/caddy-limits/internal/store"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/suggest"
 )
 
@@ -129,7 +129,7 @@ func readStore(r *Reader, s nginx.Statement, _ *Rule) (err error) {
 	if r.global.Store != nil {
 		return errors.New("is given twice; list all of a store's addresses on one line")
 	}
-	if r.global.Store, err = store.Parse(s); err != nil {
+	if r.global.Store, err = storeconfig.Parse(s); err != nil {
 		return &located{err}
 	}
 	r.global.Store.Anchor(r.files.Dir)

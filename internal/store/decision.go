@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -24,17 +25,17 @@ const (
 	denied                  // on_error deny
 )
 
-func (r route) here() bool { return r == local || r == reconciled || r == alone }
+func (r route) isLocal() bool { return r == local || r == reconciled || r == alone }
 
 // part is a claim's progress through a decision.
 type part struct {
-	route route
-	lane  int
+	route    route
+	pipeline int
 	// judged is set once the store has answered for the claim, at storeNow.
-	judged, overtaken bool
-	used              algo.Level
-	banLeft           clock.Duration
-	storeNow          clock.Time
+	judged, superseded bool
+	used               algo.Level
+	banLeft            clock.Duration
+	storeNow           clock.Time
 	// took is hold or charge once the store has done that.
 	took verb
 }
@@ -51,9 +52,9 @@ type decision struct {
 	now    clock.Time
 	claims []zone.Claim
 	parts  []part
-	// lanes is the set of lanes that have remote claims.
-	lanes   uint32
-	anyHere bool
+	// pipelines is the set of pipelines that have remote claims.
+	pipelines uint32
+	anyLocal  bool
 	// stripes are those of the reconciled claims.
 	stripes stripeSet
 	// only has room for a limit_conn claim, which comes alone.
@@ -67,8 +68,8 @@ func (d *decision) recycle() {
 	decisions.Put(d)
 }
 
-// reach decides the claims, by on_error if the store fails them.
-func (d *decision) reach(l *Ledger, now clock.Time, claims []zone.Claim) zone.Outcome {
+// decide decides the claims, by on_error if the store fails them.
+func (d *decision) decide(l *Ledger, now clock.Time, claims []zone.Claim) zone.Outcome {
 	l.link.awaitFirstTry()
 	d.Ledger, d.now, d.claims, d.parts = l, now, claims, slices.Grow(d.parts, len(claims))[:len(claims)]
 	d.plan(false)
@@ -83,7 +84,7 @@ func (d *decision) reach(l *Ledger, now clock.Time, claims []zone.Claim) zone.Ou
 
 // plan chooses each claim's route. With failed set, none is remote.
 func (d *decision) plan(failed bool) {
-	d.lanes, d.anyHere, d.stripes = 0, false, 0
+	d.pipelines, d.anyLocal, d.stripes = 0, false, 0
 	fallsBack := false
 	for i := range d.claims {
 		c, p := &d.claims[i], &d.parts[i]
@@ -92,27 +93,27 @@ func (d *decision) plan(failed bool) {
 		case c.Covered:
 			p.route = covered
 		case c.Zone.Shared:
-			p.lane = d.link.laneNumber(&c.Key)
-			up := d.link.lanes[p.lane].up.Load() && (!failed || c.Zone.SyncEvery > 0)
+			p.pipeline = d.link.pipelineNumber(&c.Key)
+			up := d.link.pipelines[p.pipeline].up.Load() && (!failed || c.Zone.SyncEvery > 0)
 			p.route, fallsBack = d.routeOf(c.Zone, up), fallsBack || !up
 		}
-		switch d.anyHere = d.anyHere || p.route.here(); p.route {
+		switch d.anyLocal = d.anyLocal || p.route.isLocal(); p.route {
 		case remote:
-			d.lanes |= 1 << p.lane
+			d.pipelines |= 1 << p.pipeline
 		case reconciled:
 			d.stripes.add(&c.Key)
 		}
 	}
 	if fallsBack {
-		d.link.meter.fallbacks.Add(1)
+		d.link.counters.fallbacks.Add(1)
 	}
 }
 
 func (l *Ledger) routeOf(z *zone.Zone, up bool) route {
 	switch {
-	case !up && l.onError == allowAll:
+	case !up && l.onError == storeconfig.AllowAll:
 		return allowed
-	case !up && l.onError == denyAll:
+	case !up && l.onError == storeconfig.DenyAll:
 		return denied
 	case z.SyncEvery > 0:
 		return reconciled
@@ -134,19 +135,19 @@ func (d *decision) run() (outcome zone.Outcome, ok bool) {
 			c.Verdict = zone.Verdict{At: d.now}
 		}
 	}
-	ask := d.lanes != 0 && outcome == zone.Admitted
-	if d.anyHere {
-		outcome = max(outcome, d.judgeHere(d.now, d.lanes == 0 && outcome == zone.Admitted))
+	ask := d.pipelines != 0 && outcome == zone.Admitted
+	if d.anyLocal {
+		outcome = max(outcome, d.judgeLocally(d.now, d.pipelines == 0 && outcome == zone.Admitted))
 	}
 	// Retry-After must cover the shared zones too, but a flood that this node refuses must not reach them.
-	if ask && (outcome == zone.Admitted || d.isNews()) {
+	if ask && (outcome == zone.Admitted || d.firstRefusal()) {
 		before := outcome
 		if outcome, ok = d.askStore(outcome); !ok && outcome == zone.Admitted {
 			d.settleHolds(zone.Refused)
 			return outcome, false
 		}
-		if d.anyHere && before == zone.Admitted && outcome == zone.Admitted {
-			outcome = d.judgeHere(max(d.now, d.link.now()), true)
+		if d.anyLocal && before == zone.Admitted && outcome == zone.Admitted {
+			outcome = d.judgeLocally(max(d.now, d.link.now()), true)
 		}
 		d.settleHolds(outcome)
 	}
@@ -154,26 +155,26 @@ func (d *decision) run() (outcome zone.Outcome, ok bool) {
 	return outcome, true
 }
 
-func (d *decision) isNews() bool {
+func (d *decision) firstRefusal() bool {
 	for i := range d.claims {
-		if c := &d.claims[i]; d.parts[i].route.here() && c.Outcome != zone.Admitted {
-			return d.link.refusals.firstInASecond(c, d.now)
+		if c := &d.claims[i]; d.parts[i].route.isLocal() && c.Outcome != zone.Admitted {
+			return d.link.refusals.firstThisSecond(c, d.now)
 		}
 	}
 	return false
 }
 
-// judgeHere fills in the verdicts that this node gives. With charging set it also charges them,
+// judgeLocally fills in the verdicts that this node gives. With charging set it also charges them,
 // if all are admitted.
-func (d *decision) judgeHere(now clock.Time, charging bool) (outcome zone.Outcome) {
+func (d *decision) judgeLocally(now clock.Time, charging bool) (outcome zone.Outcome) {
 	for i := range d.claims {
-		d.claims[i].Covered = !d.parts[i].route.here()
+		d.claims[i].Covered = !d.parts[i].route.isLocal()
 	}
 	d.link.tallies.lock(d.stripes)
 	defer d.link.tallies.unlock(d.stripes)
 	switch first := &d.claims[0]; {
 	case first.Zone.Kind == zone.Conn:
-		d.acquireHere(now, first, d.parts[0])
+		d.acquireLocally(now, first, d.parts[0])
 	case charging:
 		zone.Local{}.Decide(now, d.claims)
 	default:
@@ -181,18 +182,18 @@ func (d *decision) judgeHere(now clock.Time, charging bool) (outcome zone.Outcom
 	}
 	for i := range d.claims {
 		c, route := &d.claims[i], d.parts[i].route
-		if c.Covered = route == covered; route.here() {
+		if c.Covered = route == covered; route.isLocal() {
 			outcome = max(outcome, c.Outcome)
-			d.noteHere(now, c, route)
+			d.noteLocal(now, c, route)
 		}
 	}
 	return outcome
 }
 
-// acquireHere takes a slot on this node, leaving room for those that others are known to hold.
-func (d *decision) acquireHere(now clock.Time, c *zone.Claim, p part) {
+// acquireLocally takes a slot on this node, leaving room for those that others are known to hold.
+func (d *decision) acquireLocally(now clock.Time, c *zone.Claim, p part) {
 	var others algo.Cost
-	if p.route == reconciled && d.link.lanes[p.lane].up.Load() {
+	if p.route == reconciled && d.link.pipelines[p.pipeline].up.Load() {
 		others = d.link.leases.find(recordID{c.Zone.ID, c.Key}).others
 	}
 	c.Limit -= others
@@ -200,11 +201,11 @@ func (d *decision) acquireHere(now clock.Time, c *zone.Claim, p part) {
 	c.Limit, c.Level = c.Limit+others, c.Level+others.Level()
 }
 
-func (d *decision) noteHere(now clock.Time, c *zone.Claim, r route) {
+func (d *decision) noteLocal(now clock.Time, c *zone.Claim, r route) {
 	if r == local {
 		return
 	}
-	t := heldHere
+	t := heldLocally
 	if r == reconciled {
 		t |= tallied
 		d.link.tallies.note(c, now)
@@ -217,25 +218,25 @@ func (d *decision) noteHere(now clock.Time, c *zone.Claim, r route) {
 	c.Ticket = uint64(t)
 }
 
-// askStore takes the remote claims through their lanes. It reports false if a lane fails.
+// askStore takes the remote claims through their pipelines. It reports false if a pipeline fails.
 func (d *decision) askStore(outcome zone.Outcome) (zone.Outcome, bool) {
 	deadline := time.Now().Add(d.timeout)
-	for lanes := d.lanes; lanes != 0; {
-		number := bits.TrailingZeros32(lanes)
-		lanes &= lanes - 1
+	for pipelines := d.pipelines; pipelines != 0; {
+		number := bits.TrailingZeros32(pipelines)
+		pipelines &= pipelines - 1
 		v := charge
 		if outcome != zone.Admitted {
 			v = check
-		} else if lanes != 0 || d.anyHere {
+		} else if pipelines != 0 || d.anyLocal {
 			v = hold
 		}
 		j := awaitedJob()
 		for i := range d.claims {
-			if p := &d.parts[i]; p.route == remote && p.lane == number {
+			if p := &d.parts[i]; p.route == remote && p.pipeline == number {
 				j.ops = append(j.ops, opFor(&d.claims[i], v))
 			}
 		}
-		if !d.insist(&d.link.lanes[number], j, deadline) {
+		if !d.retryWhileHeld(&d.link.pipelines[number], j, deadline) {
 			return outcome, false
 		}
 		outcome = max(outcome, j.outcome())
@@ -245,15 +246,15 @@ func (d *decision) askStore(outcome zone.Outcome) (zone.Outcome, bool) {
 	return outcome, true
 }
 
-// insist runs a job, and runs it again for a moment while other decisions' holds leave it undecided.
+// retryWhileHeld runs a job, and runs it again for a moment while other decisions' holds leave it undecided.
 // The pending costs of count= last as long as their requests, and the caller queues for those.
-func (d *decision) insist(ln *lane, j *job, deadline time.Time) bool {
+func (d *decision) retryWhileHeld(pipe *pipeline, j *job, deadline time.Time) bool {
 	const shortest, longest = time.Millisecond / 4, 4 * time.Millisecond
 	waits := j.ops[0].verb != check
 	for i := range d.claims {
 		waits = waits && !d.claims[i].Tentative
 	}
-	for pause := shortest; ln.await(j, deadline) == nil; pause *= 2 {
+	for pause := shortest; pipe.await(j, deadline) == nil; pause *= 2 {
 		if !waits || j.outcome() != zone.Undecided || pause > longest || time.Until(deadline)-pause < d.timeout*3/4 {
 			return true
 		}
@@ -262,18 +263,18 @@ func (d *decision) insist(ln *lane, j *job, deadline time.Time) bool {
 	return false
 }
 
-func (d *decision) readVerdicts(lane int, j *job) {
+func (d *decision) readVerdicts(pipeline int, j *job) {
 	admitted, ops := j.outcome() == zone.Admitted, j.ops
 	for i := range d.claims {
 		c, p := &d.claims[i], &d.parts[i]
-		if p.route != remote || p.lane != lane {
+		if p.route != remote || p.pipeline != pipeline {
 			continue
 		}
 		o := &ops[0]
 		ops = ops[1:]
 		d.link.fillVerdict(c, &o.answer, d.now, j.storeNow)
 		p.judged, p.used, p.banLeft, p.storeNow = true, o.answer.level(c.Zone), o.answer.banLeft, j.storeNow
-		if p.overtaken = o.overtaken; !leased(c) { // other decisions' holds are about to be charges
+		if p.superseded = o.superseded; !leased(c) { // other decisions' holds are about to be charges
 			p.used += (o.answer.own + o.answer.others).Level()
 		}
 		if admitted && c.Charge > 0 {
@@ -292,11 +293,11 @@ func (d *decision) settleHolds(outcome zone.Outcome) {
 		if p.took != hold || (outcome == zone.Admitted && leased(c)) {
 			continue
 		}
-		o := op{verb: read, zone: c.Zone, key: c.Key, rate: c.Rate, lets: c.Charge}
+		o := op{verb: read, zone: c.Zone, key: c.Key, rate: c.Rate, release: c.Charge}
 		if p.took = check; outcome == zone.Admitted {
 			p.took, o.verb, o.charge, o.at = charge, add, c.Charge, p.storeNow
 		}
-		d.link.lanes[p.lane].tell(o)
+		d.link.pipelines[p.pipeline].enqueue(o)
 	}
 }
 
@@ -304,17 +305,17 @@ func (d *decision) settleHolds(outcome zone.Outcome) {
 func (d *decision) record(outcome zone.Outcome) {
 	for i := range d.claims {
 		c, p := &d.claims[i], &d.parts[i]
-		if p.route == covered || p.route.here() {
+		if p.route == covered || p.route.isLocal() {
 			continue
 		}
 		if p.judged {
-			stale := func() bool { return p.overtaken || d.link.lanes[p.lane].answered.Load() != p.storeNow }
-			c.Witness(d.now, zone.Sighting{Used: p.used, BanLeft: p.banLeft, Stale: stale}, d.claims[:i], outcome)
+			stale := func() bool { return p.superseded || d.link.pipelines[p.pipeline].answered.Load() != p.storeNow }
+			c.Mirror(d.now, zone.StoreUsage{Used: p.used, BanLeft: p.banLeft, Stale: stale}, d.claims[:i], outcome)
 		}
 		if p.took != check {
 			t := ticket(p.storeNow)
 			if c.Held {
-				t |= heldHere
+				t |= heldLocally
 			}
 			if p.took == hold {
 				t |= underLease

@@ -29,20 +29,20 @@ type Stats struct {
 	LatencyBuckets map[float64]uint64
 }
 
-// meter counts what Stats reports.
-type meter struct {
+// counters counts what Stats reports.
+type counters struct {
 	commands, errors, fallbacks atomic.Uint64
 	latencySum                  atomic.Int64
 	latencies                   [len(LatencyBounds) + 1]atomic.Uint64
 }
 
-func (m *meter) observe(latency time.Duration) {
+func (m *counters) observe(latency time.Duration) {
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], latency.Seconds())
 	m.latencies[bucket].Add(1)
 	m.latencySum.Add(int64(latency))
 }
 
-func (m *meter) stats() Stats {
+func (m *counters) stats() Stats {
 	stats := Stats{
 		Commands: m.commands.Load(), Errors: m.errors.Load(), Fallbacks: m.fallbacks.Load(),
 		LatencySum: time.Duration(m.latencySum.Load()).Seconds(), LatencyBuckets: map[float64]uint64{},
@@ -75,7 +75,7 @@ func (w *watchers) add(watch func(up bool, err error)) (cancel func()) {
 	}
 }
 
-func (w *watchers) tell(up bool, err error) {
+func (w *watchers) notify(up bool, err error) {
 	w.mu.Lock()
 	all := slices.Collect(maps.Keys(w.all))
 	w.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// job is ops on one lane that the store does as one.
+// job is ops on one pipeline that the store does as one.
 type job struct {
 	ops    []op
 	queued clock.Time
@@ -21,7 +21,7 @@ type job struct {
 	err            error
 	sent, storeNow clock.Time
 
-	// A job that a request waits for belongs to the lane until it says so on done, and for good if
+	// A job that a request waits for belongs to the pipeline until it says so on done, and for good if
 	// the request gives up first.
 	done  chan struct{}
 	timer *time.Timer
@@ -40,7 +40,7 @@ var awaitedJobs = sync.Pool{New: func() any {
 	return &job{done: make(chan struct{}, 1), timer: timer}
 }}
 
-// awaitedJob returns an empty job for lane.await.
+// awaitedJob returns an empty job for pipeline.await.
 func awaitedJob() *job { return awaitedJobs.Get().(*job) }
 
 func (j *job) recycle() {
@@ -65,9 +65,9 @@ func (j *job) outcome() (outcome zone.Outcome) {
 
 // undo returns the op that takes back what an admitted op did at storeNow, if it did anything.
 func (o *op) undo(storeNow clock.Time) (op, bool) {
-	undo := op{verb: read, zone: o.zone, key: o.key, rate: o.rate, lets: o.charge}
+	undo := op{verb: read, zone: o.zone, key: o.key, rate: o.rate, release: o.charge}
 	if o.verb == charge {
-		undo.verb, undo.lets, undo.charge, undo.at, undo.level = refund, 0, o.charge, storeNow, algo.Level(o.answer.used)+o.charge.Level()
+		undo.verb, undo.release, undo.charge, undo.at, undo.level = refund, 0, o.charge, storeNow, algo.Level(o.answer.used)+o.charge.Level()
 	}
 	return undo, o.verb != check && o.charge > 0
 }

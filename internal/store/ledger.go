@@ -1,7 +1,7 @@
 // Package store shares zones between nodes through Redis or Valkey.
 //
 // A Ledger judges claims as zone.Local does, but for a shared zone it asks a script in the store,
-// which goes by the store's clock. Requests that arrive together share one call (lane.go), keys that
+// which goes by the store's clock. Requests that arrive together share one call (pipeline.go), keys that
 // were just refused are refused without one (refusals.go), and zones with a sync interval are
 // judged on this node and reconciled later (tally.go). A Link holds what must outlive a reload.
 package store
@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -23,15 +24,18 @@ import (
 type Ledger struct {
 	link    *Link
 	timeout time.Duration
-	onError onError
+	onError storeconfig.OnError
 	logger  *zap.Logger
 }
+
+// Config is the store directive.
+type Config = storeconfig.Config
 
 var _ zone.Ledger = (*Ledger)(nil)
 
 // NewLedger returns a ledger on the link, which it leaves as it is until Start.
-func NewLedger(link *Link, settings *Settings) *Ledger {
-	return &Ledger{link: link, timeout: settings.timeout, onError: settings.onError}
+func NewLedger(link *Link, settings *storeconfig.Settings) *Ledger {
+	return &Ledger{link: link, timeout: settings.Timeout, onError: settings.OnError}
 }
 
 // Start connects in the background, unless the link is connected already.
@@ -51,7 +55,7 @@ func (l *Ledger) Stop() {
 
 // Stats returns the store's state and counts.
 func (l *Ledger) Stats() Stats {
-	stats := l.link.meter.stats()
+	stats := l.link.counters.stats()
 	tried, err := l.link.status()
 	stats.Up = tried && err == nil
 	return stats
@@ -67,7 +71,7 @@ func (l *Ledger) Watch(watch func(up bool, err error)) (cancel func()) {
 type ticket uint64
 
 const (
-	heldHere ticket = 1 << (63 - iota)
+	heldLocally ticket = 1 << (63 - iota)
 	underLease
 	tallied
 )
@@ -87,7 +91,7 @@ func (l *Ledger) Decide(now clock.Time, claims []zone.Claim) zone.Outcome {
 func (l *Ledger) decideShared(now clock.Time, claims []zone.Claim) zone.Outcome {
 	d := decisions.Get().(*decision)
 	defer d.recycle()
-	return d.reach(l, now, claims)
+	return d.decide(l, now, claims)
 }
 
 // Acquire implements zone.Ledger.
@@ -98,7 +102,7 @@ func (l *Ledger) Acquire(now clock.Time, c *zone.Claim) zone.Outcome {
 	d := decisions.Get().(*decision)
 	defer d.recycle()
 	d.only[0] = *c
-	outcome := d.reach(l, now, d.only[:])
+	outcome := d.decide(l, now, d.only[:])
 	*c = d.only[0]
 	return outcome
 }
@@ -114,8 +118,8 @@ func (l *Ledger) settle(now clock.Time, c *zone.Claim, confirmed bool) {
 	t := ticket(c.Ticket)
 	switch {
 	case !c.Held:
-	case !c.Zone.Shared || t == heldHere:
-		settleHere(now, c, confirmed)
+	case !c.Zone.Shared || t == heldLocally:
+		settleLocally(now, c, confirmed)
 	case t&tallied != 0:
 		l.settleTally(now, c, confirmed)
 	default:
@@ -123,7 +127,7 @@ func (l *Ledger) settle(now clock.Time, c *zone.Claim, confirmed bool) {
 	}
 }
 
-func settleHere(now clock.Time, c *zone.Claim, confirmed bool) {
+func settleLocally(now clock.Time, c *zone.Claim, confirmed bool) {
 	if confirmed {
 		zone.Local{}.Confirm(now, c)
 	} else {
@@ -134,7 +138,7 @@ func settleHere(now clock.Time, c *zone.Claim, confirmed bool) {
 func (l *Ledger) settleTally(now clock.Time, c *zone.Claim, confirmed bool) {
 	tallies := &l.link.tallies
 	defer tallies.unlock(tallies.lockKey(&c.Key))
-	switch settleHere(now, c, confirmed); {
+	switch settleLocally(now, c, confirmed); {
 	case c.Zone.Kind == zone.Conn:
 		l.link.leases.add(c.Zone, &c.Key, -c.Charge)
 		tallies.touch(c.Zone, &c.Key, c.Rate, now)
@@ -146,33 +150,33 @@ func (l *Ledger) settleTally(now clock.Time, c *zone.Claim, confirmed bool) {
 }
 
 func (l *Ledger) settleInStore(now clock.Time, c *zone.Claim, confirmed bool) {
-	t, ln := ticket(c.Ticket), l.link.lane(&c.Key)
+	t, pipe := ticket(c.Ticket), l.link.pipeline(&c.Key)
 	o := op{verb: refund, zone: c.Zone, key: c.Key, rate: c.Rate, charge: c.Charge, at: t.storeTime(), level: c.Level}
 	if t&underLease != 0 {
-		if o.verb, o.lets, o.at = read, c.Charge, 0; confirmed {
+		if o.verb, o.release, o.at = read, c.Charge, 0; confirmed {
 			o.verb = add
 		}
 	}
 	// The op is queued before any waiting request is woken, whose own must come after it.
 	// A pending cost makes others wait but refuses none, so its end need not be waited for.
 	var j *job
-	if c.Tentative || !ln.up.Load() {
-		ln.tell(o)
+	if c.Tentative || !pipe.up.Load() {
+		pipe.enqueue(o)
 	} else {
 		j = awaitedJob()
 		j.ops = append(j.ops, o)
-		ln.submit(j)
+		pipe.submit(j)
 	}
 	if !confirmed {
 		l.link.refusals.forget(c.Zone, &c.Key)
 	}
-	if t&heldHere != 0 {
-		settleHere(now, c, confirmed)
+	if t&heldLocally != 0 {
+		settleLocally(now, c, confirmed)
 	} else {
 		c.Held = false
 		c.Zone.Wake(&c.Key)
 	}
-	if j != nil && ln.wait(j, time.Now().Add(l.timeout)) == nil {
+	if j != nil && pipe.wait(j, time.Now().Add(l.timeout)) == nil {
 		j.recycle()
 	}
 }
@@ -225,7 +229,7 @@ func (l *Ledger) perform(o op) (answer, error) {
 	l.link.awaitFirstTry()
 	j := awaitedJob()
 	j.ops = append(j.ops, o)
-	if err := l.link.lane(&o.key).await(j, time.Now().Add(l.timeout)); err != nil {
+	if err := l.link.pipeline(&o.key).await(j, time.Now().Add(l.timeout)); err != nil {
 		return answer{}, l.link.withoutSecrets(err)
 	}
 	defer j.recycle()

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -43,9 +44,9 @@ type Link struct {
 	timeLimit atomic.Int64
 	logger    atomic.Pointer[zap.Logger]
 
-	client atomic.Pointer[rueidis.Client]
-	lanes  [partitions]lane
-	// width is how many lanes are in use: none until the first connection, one for a single
+	client    atomic.Pointer[rueidis.Client]
+	pipelines [partitions]pipeline
+	// width is how many pipelines are in use: none until the first connection, one for a single
 	// server, and all for a Cluster.
 	width   atomic.Int32
 	dialErr atomic.Pointer[error]
@@ -54,7 +55,7 @@ type Link struct {
 	tallies   tallies
 	refusals  refusals
 	calendars calendars
-	meter     meter
+	counters  counters
 	watchers  watchers
 
 	begin     sync.Once
@@ -67,23 +68,38 @@ type Link struct {
 }
 
 // NewLink returns a link that does nothing until a ledger on it is started.
-func NewLink(settings *Settings) *Link {
+func NewLink(settings *storeconfig.Settings) *Link {
 	l := &Link{
-		options: settings.client, prefix: settings.prefix, script: newScript(luaSource()), now: clock.Now, node: rand.Int64N(1 << 53),
+		options: clientOptions(settings), prefix: settings.Prefix, script: newScript(luaSource()), now: clock.Now, node: rand.Int64N(1 << 53),
 		changes: make(chan struct{}, 1), tried: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	l.markTried = sync.OnceFunc(func() { close(l.tried) })
 	l.stop = sync.OnceFunc(func() { close(l.stopped) })
-	l.timeLimit.Store(int64(settings.timeout))
+	l.timeLimit.Store(int64(settings.Timeout))
 	l.tallies.link = l
 	for n, found := 0, 0; found < partitions; n++ {
 		key := table.Key{byte(n >> 8), byte(n)}
-		if ln := &l.lanes[partitionOf(&key)]; ln.link == nil {
-			ln.link, ln.probe, ln.wake = l, key, make(chan struct{}, 1)
+		if pipe := &l.pipelines[partitionOf(&key)]; pipe.link == nil {
+			pipe.link, pipe.probe, pipe.wake = l, key, make(chan struct{}, 1)
 			found++
 		}
 	}
 	return l
+}
+
+func clientOptions(s *storeconfig.Settings) rueidis.ClientOption {
+	return rueidis.ClientOption{
+		InitAddress: s.Addresses, SelectDB: s.Database, Username: s.Username, Password: s.Password, TLSConfig: s.TLS,
+		Sentinel: rueidis.SentinelOption{
+			MasterSet: s.Sentinel, Username: s.SentinelUsername, Password: s.SentinelPassword, TLSConfig: s.TLS,
+			TopologyRefreshInterval: redialEvery,
+		},
+		ClusterOption: rueidis.ClusterOption{ShardsRefreshInterval: redialEvery, MaxMovedRedirections: 4},
+		ClientName:    "caddy-limits", ClientSetInfo: rueidis.DisableClientSetInfo,
+		DisableRetry: true, DisableCache: true,
+		PipelineMultiplex:  -1, // one connection to each server
+		ReadBufferEachConn: 64 << 10, WriteBufferEachConn: 64 << 10, RingScaleEachConn: 8,
+	}
 }
 
 func (l *Link) changeUsers(change func([]*Ledger) []*Ledger) {
@@ -111,7 +127,7 @@ func (l *Link) Destruct() error {
 	})
 	l.unused.Store(true)
 	// A key that is being reconciled sends its later charges only once that is done.
-	for deadline, quiet := time.Now().Add(l.patience()), 0; quiet < 2 && time.Now().Before(deadline); {
+	for deadline, quiet := time.Now().Add(l.callTimeout()), 0; quiet < 2 && time.Now().Before(deadline); {
 		l.tallies.flushAll()
 		if quiet++; l.sending() {
 			quiet = 0
@@ -123,7 +139,7 @@ func (l *Link) Destruct() error {
 
 func (l *Link) sending() bool {
 	for i := range l.width.Load() {
-		if ln := &l.lanes[i]; ln.up.Load() && !ln.idle() {
+		if pipe := &l.pipelines[i]; pipe.up.Load() && !pipe.idle() {
 			return true
 		}
 	}
@@ -142,17 +158,17 @@ func (l *Link) running() bool {
 // timeout is how long a request waits for the store.
 func (l *Link) timeout() time.Duration { return time.Duration(l.timeLimit.Load()) }
 
-// patience is how long a lane waits, so that it learns what became of calls that came too late.
-func (l *Link) patience() time.Duration { return max(time.Second, l.timeout()) }
+// callTimeout is how long a pipeline waits, so that it learns what became of calls that came too late.
+func (l *Link) callTimeout() time.Duration { return max(time.Second, l.timeout()) }
 
-func (l *Link) laneNumber(key *table.Key) int {
+func (l *Link) pipelineNumber(key *table.Key) int {
 	if l.width.Load() > 1 {
 		return partitionOf(key)
 	}
 	return 0
 }
 
-func (l *Link) lane(key *table.Key) *lane { return &l.lanes[l.laneNumber(key)] }
+func (l *Link) pipeline(key *table.Key) *pipeline { return &l.pipelines[l.pipelineNumber(key)] }
 
 // awaitFirstTry keeps the first requests after a start from taking a store for down that has not
 // been asked yet.
@@ -187,8 +203,8 @@ func (l *Link) status() (tried bool, err error) {
 	}
 	tried = width > 0
 	for i := range width {
-		laneTried, laneErr := l.lanes[i].status()
-		tried, err = tried && laneTried, cmp.Or(err, laneErr)
+		pipelineTried, pipelineErr := l.pipelines[i].status()
+		tried, err = tried && pipelineTried, cmp.Or(err, pipelineErr)
 	}
 	return tried, err
 }
@@ -200,7 +216,7 @@ func (l *Link) keepConnected() {
 			working = time.Now()
 		} else if started == 0 || time.Since(working) >= redialEvery {
 			for width := l.dial(); started < width; started++ {
-				go l.lanes[started].run()
+				go l.pipelines[started].run()
 			}
 			working = time.Now()
 			l.changed()
@@ -218,33 +234,27 @@ func (l *Link) keepConnected() {
 
 func (l *Link) anyUp() bool {
 	for i := range l.width.Load() {
-		if l.lanes[i].up.Load() {
+		if l.pipelines[i].up.Load() {
 			return true
 		}
 	}
 	return false
 }
 
-// dial replaces the client, and returns how many lanes the new one needs, or 0 if it fails.
+// dial replaces the client, and returns how many pipelines the new one needs, or 0 if it fails.
 func (l *Link) dial() int32 {
 	options := l.options
 	options.InitAddress = slices.Clone(options.InitAddress)
-	options.DisableRetry, options.DisableCache = true, true
-	options.ClientName, options.ClientSetInfo = "caddy-limits", rueidis.DisableClientSetInfo
-	options.PipelineMultiplex = -1 // one connection to each server
-	options.ReadBufferEachConn, options.WriteBufferEachConn, options.RingScaleEachConn = 64<<10, 64<<10, 8
-	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout = l.patience(), l.patience()
-	options.ConnWriteTimeout = l.patience()
-	options.Sentinel.TopologyRefreshInterval, options.ClusterOption.ShardsRefreshInterval = redialEvery, redialEvery
-	options.ClusterOption.MaxMovedRedirections = 4
+	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout = l.callTimeout(), l.callTimeout()
+	options.ConnWriteTimeout = l.callTimeout()
 	client, err := rueidis.NewClient(options)
 	if err != nil {
-		l.meter.errors.Add(1)
+		l.counters.errors.Add(1)
 		l.dialErr.Store(&err)
 		return 0
 	}
 	if old := l.client.Swap(&client); old != nil {
-		time.AfterFunc(l.patience(), (*old).Close) // its calls are over by then
+		time.AfterFunc(l.callTimeout(), (*old).Close) // its calls are over by then
 	}
 	width := int32(1)
 	if client.Mode() == rueidis.ClientModeCluster {
@@ -277,26 +287,26 @@ func (l *Link) supervise() {
 			}
 		}
 		l.tallies.resume()
-		l.announce(&report)
+		l.reportHealth(&report)
 	}
 }
 
 func (l *Link) renewLeases() (holding bool) {
 	renewals, holding := l.leases.due(l.now())
 	for i := range renewals {
-		if ln := l.lane(&renewals[i].key); ln.up.Load() {
-			ln.post(&ln.bulk, &job{ops: renewals[i : i+1]})
+		if pipe := l.pipeline(&renewals[i].key); pipe.up.Load() {
+			pipe.post(&pipe.bulk, &job{ops: renewals[i : i+1]})
 		}
 	}
 	return holding
 }
 
-// probe tries one of the lanes, so that a node without requests also knows when the store is down.
+// probe tries one of the pipelines, so that a node without requests also knows when the store is down.
 // The stride visits a Cluster's masters in turn.
 func (l *Link) probe(turn int) {
 	const stride = 11
-	if ln := &l.lanes[turn*stride%max(1, int(l.width.Load()))]; ln.up.Load() {
-		ln.tell(ln.probeOp())
+	if pipe := &l.pipelines[turn*stride%max(1, int(l.width.Load()))]; pipe.up.Load() {
+		pipe.enqueue(pipe.probeOp())
 	}
 }
 
@@ -307,12 +317,12 @@ type healthReport struct {
 	steady time.Time // since when there has been no error
 }
 
-func (l *Link) announce(report *healthReport) {
+func (l *Link) reportHealth(report *healthReport) {
 	tried, err := l.status()
 	if tried {
 		l.markTried()
 	}
-	failures, logger := l.meter.errors.Load(), l.logger.Load()
+	failures, logger := l.counters.errors.Load(), l.logger.Load()
 	if err != nil || failures != report.errors {
 		report.errors, report.steady = failures, time.Now()
 	}
@@ -321,15 +331,15 @@ func (l *Link) announce(report *healthReport) {
 	case err != nil && !report.down:
 		report.down, err = true, l.withoutSecrets(err)
 		logger.Error("store is down; on_error applies until it is back", zap.Strings("addresses", l.options.InitAddress), zap.Error(err))
-		// The same master may serve other lanes, whose requests should not each have to find out.
+		// The same master may serve other pipelines, whose requests should not each have to find out.
 		for turn := range int(l.width.Load()) {
-			go l.lanes[turn].check()
+			go l.pipelines[turn].check()
 		}
-		l.watchers.tell(false, err)
+		l.watchers.notify(false, err)
 	case tried && report.down && time.Since(report.steady) >= steadyAfter:
 		report.down = false
 		logger.Info("store is back; limits are shared again", zap.Strings("addresses", l.options.InitAddress))
-		l.watchers.tell(true, nil)
+		l.watchers.notify(true, nil)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
@@ -31,7 +32,7 @@ func (n *node) reason() string {
 }
 
 // impatient gives a config a timeout that a test can afford to wait for, and a busy machine can meet.
-func impatient(config Config) Config {
+func impatient(config storeconfig.Config) storeconfig.Config {
 	config.Timeout = "1s"
 	return config
 }
@@ -141,14 +142,14 @@ func TestTheFirstRequestsWaitForTheFirstConnection(t *testing.T) {
 }
 
 // The store runs the call after the request has stopped waiting: with its answer still awaited,
-// and after the lane has given up too.
+// and after the pipeline has given up too.
 func TestALateCallChargesNothing(t *testing.T) {
 	t.Parallel()
 	for _, longer := range []time.Duration{0, 1500 * time.Millisecond} {
 		redis := startRedis(t)
 		n, other := connect(t, at(redis)), connect(t, at(redis))
 		n.link.timeLimit.Store(int64(time.Second))
-		n.timeout, n.onError = 50*time.Millisecond, denyAll
+		n.timeout, n.onError = 50*time.Millisecond, storeconfig.DenyAll
 		l := line{zone: window(algo.ModeLog, hour), limit: 5}
 		thaw := redis.Freeze()
 		expect(t, "admitted", n.admits(3, l), 0)
@@ -240,7 +241,7 @@ func TestTLSAndAUserWithFewRights(t *testing.T) {
 		tls-ca-cert-file cert.pem
 		user default off
 		user caddy on ">` + password + `" ~caddy-limits:* ` + neededRights})
-	config := Config{
+	config := storeconfig.Config{
 		URLs: []string{redis.Expand("rediss://127.0.0.1:{$PORT_TLS}/3")}, Username: "caddy", Password: password,
 		TLSCA: "cert.pem", TLSCert: "cert.pem", TLSKey: "key.pem",
 	}
@@ -253,10 +254,10 @@ func TestTLSAndAUserWithFewRights(t *testing.T) {
 	must(t, n.Reset(clock.Now(), n.zone(l.zone), keyOf("")))
 	expect(t, "errors", n.Stats().Errors, 0)
 
-	for reason, spoil := range map[string]func(*Config){
-		"WRONGPASS":         func(c *Config) { c.Password = "wrong-" + password },
-		"unknown authority": func(c *Config) { c.TLSCA = "" },
-		"not elsewhere":     func(c *Config) { c.TLSServerName = "elsewhere" },
+	for reason, spoil := range map[string]func(*storeconfig.Config){
+		"WRONGPASS":         func(c *storeconfig.Config) { c.Password = "wrong-" + password },
+		"unknown authority": func(c *storeconfig.Config) { c.TLSCA = "" },
+		"not elsewhere":     func(c *storeconfig.Config) { c.TLSServerName = "elsewhere" },
 	} {
 		spoilt := config
 		spoil(&spoilt)

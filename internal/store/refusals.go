@@ -28,24 +28,24 @@ type refusals struct {
 
 type refusalSets [1 << 14][4]atomic.Pointer[refusal]
 
-// question is all of a claim that its verdict depends on.
-type question struct {
+// refusalKey is all of a claim that its verdict depends on.
+type refusalKey struct {
 	zone                *zone.Zone
 	key                 table.Key
 	rate                algo.Rate
 	limit, cost, credit algo.Cost
 	ban                 clock.Duration
 	dryRun              bool
-	// here marks a claim that this node turned away, not the store.
-	here bool
+	// local marks a claim that this node turned away, not the store.
+	local bool
 }
 
-func questionOf(c *zone.Claim) question {
-	return question{c.Zone, c.Key, c.Rate, c.Limit, c.Cost, c.Credit, c.Ban, c.DryRun, false}
+func refusalKeyOf(c *zone.Claim) refusalKey {
+	return refusalKey{c.Zone, c.Key, c.Rate, c.Limit, c.Cost, c.Credit, c.Ban, c.DryRun, false}
 }
 
 type refusal struct {
-	question
+	refusalKey
 	until clock.Time
 	// wait counts from at.
 	at    clock.Time
@@ -58,13 +58,13 @@ func (r *refusals) set(key *table.Key) *[4]atomic.Pointer[refusal] {
 	return &sets[key.Hash()%uint64(len(sets))]
 }
 
-func (r *refusals) find(asked question, now clock.Time) *refusal {
+func (r *refusals) find(asked refusalKey, now clock.Time) *refusal {
 	if now >= r.latest.Load() {
 		return nil
 	}
 	set := r.set(&asked.key)
 	for i := range set {
-		if known := set[i].Load(); known != nil && now < known.until && known.question == asked {
+		if known := set[i].Load(); known != nil && now < known.until && known.refusalKey == asked {
 			return known
 		}
 	}
@@ -73,7 +73,7 @@ func (r *refusals) find(asked question, now clock.Time) *refusal {
 
 // recall refuses the claim if the store has just done so, and reports whether it has.
 func (r *refusals) recall(c *zone.Claim, now clock.Time) bool {
-	known := r.find(questionOf(c), now)
+	known := r.find(refusalKeyOf(c), now)
 	if known == nil {
 		return false
 	}
@@ -91,16 +91,17 @@ func (r *refusals) remember(c *zone.Claim, asked, answered clock.Time) {
 	if c.Zone.Kind == zone.Conn {
 		life = slotRefusalLife
 	}
-	r.keep(&refusal{question: questionOf(c), until: asked.Add(life), at: answered, wait: c.Wait, level: c.Level})
+	r.keep(&refusal{refusalKey: refusalKeyOf(c), until: asked.Add(life), at: answered, wait: c.Wait, level: c.Level})
 }
 
-// firstInASecond reports whether a claim that this node turned away is the first of its kind lately.
-func (r *refusals) firstInASecond(c *zone.Claim, now clock.Time) bool {
-	asked := questionOf(c)
-	if asked.here = true; r.find(asked, now) != nil {
+// firstThisSecond reports whether a claim that this node turned away is the first of its kind lately.
+func (r *refusals) firstThisSecond(c *zone.Claim, now clock.Time) bool {
+	asked := refusalKeyOf(c)
+	asked.local = true
+	if r.find(asked, now) != nil {
 		return false
 	}
-	r.keep(&refusal{question: asked, until: now.Add(refusalLife)})
+	r.keep(&refusal{refusalKey: asked, until: now.Add(refusalLife)})
 	return true
 }
 
@@ -112,7 +113,7 @@ func (r *refusals) keep(fresh *refusal) {
 	choice, soonest := 0, clock.Time(clock.Never)
 	for i := range set {
 		var until clock.Time
-		if known := set[i].Load(); known != nil && known.question == fresh.question {
+		if known := set[i].Load(); known != nil && known.refusalKey == fresh.refusalKey {
 			choice = i
 			break
 		} else if known != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -40,7 +41,7 @@ type node struct {
 	inMemory bool
 }
 
-func settingsOf(t testing.TB, config Config) *Settings {
+func settingsOf(t testing.TB, config storeconfig.Config) *storeconfig.Settings {
 	t.Helper()
 	config.Timeout = cmp.Or(config.Timeout, "10s") // a busy machine is no outage
 	settings, err := config.Resolve(nil)
@@ -51,7 +52,7 @@ func settingsOf(t testing.TB, config Config) *Settings {
 }
 
 // startNode starts a node without waiting for the store.
-func startNode(t testing.TB, config Config, adjust ...func(*Link)) *node {
+func startNode(t testing.TB, config storeconfig.Config, adjust ...func(*Link)) *node {
 	t.Helper()
 	settings := settingsOf(t, config)
 	link := NewLink(settings)
@@ -66,7 +67,7 @@ func startNode(t testing.TB, config Config, adjust ...func(*Link)) *node {
 }
 
 // connect starts a node and waits until the store answers it.
-func connect(t testing.TB, config Config, adjust ...func(*Link)) *node {
+func connect(t testing.TB, config storeconfig.Config, adjust ...func(*Link)) *node {
 	t.Helper()
 	n := startNode(t, config, adjust...)
 	n.awaitUp(t)
@@ -78,8 +79,8 @@ func (n *node) awaitUp(t testing.TB) {
 	testrig.Eventually(t, "the store to answer", func() bool { return n.Stats().Up })
 }
 
-func at(servers ...*testrig.Redis) Config {
-	var config Config
+func at(servers ...*testrig.Redis) storeconfig.Config {
+	var config storeconfig.Config
 	for _, server := range servers {
 		config.URLs = append(config.URLs, server.URL())
 	}
@@ -89,7 +90,7 @@ func at(servers ...*testrig.Redis) Config {
 func startRedis(t testing.TB) *testrig.Redis { return testrig.StartRedis(t, testrig.Config{}) }
 
 // eachTopology runs a test against a single server and against a Cluster.
-func eachTopology(t *testing.T, test func(*testing.T, Config)) {
+func eachTopology(t *testing.T, test func(*testing.T, storeconfig.Config)) {
 	t.Run("single", func(t *testing.T) { test(t, at(startRedis(t))) })
 	t.Run("cluster", func(t *testing.T) { test(t, at(testrig.StartRedisCluster(t)...)) })
 }
@@ -183,7 +184,7 @@ func (n *node) zone(s *spec) *zone.Zone {
 
 // inMemory returns a node that has no store.
 func inMemory(t testing.TB, fake *testClock) *node {
-	settings := settingsOf(t, Config{URLs: []string{"redis://127.0.0.1"}}) // never started
+	settings := settingsOf(t, storeconfig.Config{URLs: []string{"redis://127.0.0.1"}}) // never started
 	link := NewLink(settings)
 	link.now = fake.Load
 	return &node{Ledger: NewLedger(link, settings), inMemory: true}

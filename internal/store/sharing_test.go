@@ -12,12 +12,13 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-func connectThree(t *testing.T, config Config, adjust ...func(*Link)) []*node {
+func connectThree(t *testing.T, config storeconfig.Config, adjust ...func(*Link)) []*node {
 	return []*node{connect(t, config, adjust...), connect(t, config, adjust...), connect(t, config, adjust...)}
 }
 
@@ -53,7 +54,7 @@ func crowd(nodes []*node, requests int, lines func(i int) []line) int {
 const aeon = 100 * 365 * 24 * hour
 
 func TestConcurrentNodesAdmitExactlyTheLimit(t *testing.T) {
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		nodes := connectThree(t, config)
 		for name, z := range map[string]*spec{
 			"bucket": bucket(), "log": window(algo.ModeLog, hour), "slots": slots(),
@@ -67,7 +68,7 @@ func TestConcurrentNodesAdmitExactlyTheLimit(t *testing.T) {
 // The site's limit is just what its clients' limits add up to, so one request refused for a charge
 // that was later given back would show.
 func TestHalfMadeDecisionsRefuseNobody(t *testing.T) {
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		nodes := connectThree(t, config)
 		for _, perClient := range []*spec{bucket(), bucket().unshared()} {
 			const clients = 150
@@ -175,6 +176,7 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 	config := at(redis)
 	config.Prefix = "shop"
 	n := connect(t, config)
+	const secret = "hunter2"
 	key := table.TextKey([]byte(secret), true)
 	lives := map[string]clock.Duration{"probe": second}
 	for z, life := range map[*spec]clock.Duration{
@@ -250,7 +252,7 @@ func TestNamesAndSlotsAreStable(t *testing.T) {
 
 // A charge and the end of its hold may share a call with other requests, which must see one or the other.
 func TestNothingSlipsBetweenAHoldAndItsCharge(t *testing.T) {
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		nodes := connectThree(t, config)
 		own := line{zone: bucket().unshared(), rate: 1, limit: 1e6}
 		for round := range 20 {

@@ -32,7 +32,7 @@ type tallies struct {
 
 	mu  sync.Mutex
 	due map[clock.Duration][]*tally // by interval
-	// parked ones fell due while their lane was down. They go on collecting until it is back.
+	// parked ones fell due while their pipeline was down. They go on collecting until it is back.
 	parked []*tally
 }
 
@@ -107,7 +107,7 @@ func (t *tallies) touch(z *zone.Zone, key *table.Key, rate algo.Rate, now clock.
 		found = spareTallies.Get().(*tally)
 		found.key, found.zone, found.since = *key, z, now
 		if stripe.count >= mostTallies/stripes {
-			t.link.meter.fallbacks.Add(1)
+			t.link.counters.fallbacks.Add(1)
 			return found
 		}
 		*place = found
@@ -135,7 +135,7 @@ func (t *tallies) charge(c *zone.Claim, at clock.Time, amount algo.Cost) {
 	switch found := t.touch(c.Zone, &c.Key, c.Rate, at); {
 	case c.Zone.Kind == zone.Req:
 		// What all nodes admit in an outage would arrive as one debt, and shut the key out.
-		if t.link.lane(&c.Key).up.Load() {
+		if t.link.pipeline(&c.Key).up.Load() {
 			found.sum += amount
 		}
 	case amount > 0:
@@ -223,7 +223,7 @@ func (t *tallies) flush(interval clock.Duration) {
 	t.send(list)
 }
 
-// resume sends the parked tallies whose lanes are back.
+// resume sends the parked tallies whose pipelines are back.
 func (t *tallies) resume() {
 	if !t.link.anyUp() {
 		return
@@ -239,20 +239,20 @@ func (t *tallies) send(list []*tally) {
 	var ready [partitions][]*job
 	parked, now := list[:0], t.link.now()
 	for _, due := range list {
-		number := t.link.laneNumber(&due.key)
-		ln := &t.link.lanes[number]
-		if !ln.up.Load() {
+		number := t.link.pipelineNumber(&due.key)
+		pipe := &t.link.pipelines[number]
+		if !pipe.up.Load() {
 			parked = append(parked, due)
 			continue
 		}
 		stripe := t.lockKey(&due.key)
-		due.empty(now, clock.Duration(ln.offset.Load()))
+		due.empty(now, clock.Duration(pipe.offset.Load()))
 		t.unlock(stripe)
 		ready[number] = append(ready[number], &due.job)
 	}
 	for number, jobs := range ready {
 		if len(jobs) > 0 {
-			t.link.lanes[number].post(&t.link.lanes[number].bulk, jobs...)
+			t.link.pipelines[number].post(&t.link.pipelines[number].bulk, jobs...)
 		}
 	}
 	t.mu.Lock()
@@ -305,7 +305,7 @@ func (t *tallies) adopt(sent *tally) {
 				a.stamps[i] = algo.NewStamp(j.sent.Add(stamp.At().Sub(j.storeNow)), stamp.Count())
 			}
 			z.Import(now, zone.Record{Key: key, Stamps: append(a.stamps, sent.charges...)})
-		case zone.Conn: // the lane has noted the other nodes' slots
+		case zone.Conn: // the pipeline has noted the other nodes' slots
 		}
 		if sent.bannedUntil == 0 && (a.banLeft > 0 || now < z.LastBanEnd()) {
 			_ = zone.Local{}.Ban(now, z, key, a.banLeft) // without room, the key is refused by its use alone

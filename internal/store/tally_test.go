@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -35,7 +36,7 @@ func steady(fake *testClock, nodes []*node, intervals, each int, l line) (admitt
 }
 
 func TestOvershootStaysWithinTwoIntervalsOfRequests(t *testing.T) {
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		fake := newClock()
 		nodes := connectThree(t, config, fake.drive)
 		const limit, each = 500, 20

@@ -9,18 +9,19 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// stage plays a timeline on nodes that take its requests in turn.
-type stage struct {
+// timeline plays a timeline on nodes that take its requests in turn.
+type timeline struct {
 	*testing.T
 	fake  *testClock
 	nodes []*node
 	turn  int
 }
 
-func (s *stage) next() *node {
+func (s *timeline) next() *node {
 	for _, n := range s.nodes {
 		n.rest()
 	}
@@ -28,14 +29,14 @@ func (s *stage) next() *node {
 	return s.nodes[s.turn%len(s.nodes)]
 }
 
-func (s *stage) after(duration clock.Duration) *stage {
+func (s *timeline) after(duration clock.Duration) *timeline {
 	s.next()
 	s.turn--
 	s.fake.Add(duration)
 	return s
 }
 
-func (s *stage) expect(outcome zone.Outcome, wait clock.Duration, lines ...line) *request {
+func (s *timeline) expect(outcome zone.Outcome, wait clock.Duration, lines ...line) *request {
 	s.Helper()
 	r := s.next().ask(lines...)
 	if r.outcome != outcome || r.wait() != wait {
@@ -44,7 +45,7 @@ func (s *stage) expect(outcome zone.Outcome, wait clock.Duration, lines ...line)
 	return r
 }
 
-func (s *stage) passes(times int, lines ...line) (last *request) {
+func (s *timeline) passes(times int, lines ...line) (last *request) {
 	s.Helper()
 	for range times {
 		last = s.expect(zone.Admitted, 0, lines...)
@@ -52,13 +53,13 @@ func (s *stage) passes(times int, lines ...line) (last *request) {
 	return last
 }
 
-func (s *stage) refuses(wait clock.Duration, lines ...line) *request {
+func (s *timeline) refuses(wait clock.Duration, lines ...line) *request {
 	s.Helper()
 	return s.expect(zone.Refused, wait, lines...)
 }
 
-var timelines = map[string]func(*stage){
-	"a burst is delayed, then refused, then drains": func(s *stage) {
+var timelines = map[string]func(*timeline){
+	"a burst is delayed, then refused, then drains": func(s *timeline) {
 		l := line{zone: bucket(), rate: perSecond(10), limit: 3, delayAbove: 1}
 		s.passes(1, l)
 		s.expect(zone.Admitted, 100*milli, l)
@@ -68,33 +69,33 @@ var timelines = map[string]func(*stage){
 		s.after(1).expect(zone.Admitted, 200*milli, l)
 		s.passes(1, l.by("other"))
 	},
-	"a cost above the capacity never fits": func(s *stage) {
+	"a cost above the capacity never fits": func(s *timeline) {
 		l := line{zone: bucket(), rate: perHour(60), limit: 10, cost: 4}
 		s.refuses(clock.Never, l.with(func(l *line) { l.cost = 11 }))
 		s.passes(2, l)
 		s.refuses(2*minute, l)
 	},
-	"the largest bucket drains to the microsecond": func(s *stage) {
+	"the largest bucket drains to the microsecond": func(s *timeline) {
 		l := line{zone: bucket(), rate: 999_999_937, limit: algo.MaxCapacity, cost: algo.MaxCapacity}
 		full := l.rate.Wait(algo.MaxCapacity * algo.Request)
 		s.passes(1, l)
 		s.after(full-1).refuses(1, l)
 		s.after(1).passes(1, l)
 	},
-	"a key that changes tier keeps what it has used": func(s *stage) {
+	"a key that changes tier keeps what it has used": func(s *timeline) {
 		free := line{zone: window(algo.ModeLog, minute), limit: 2}
 		s.passes(2, free)
 		s.refuses(minute, free)
 		s.after(second).passes(3, free.with(func(l *line) { l.limit = 5 }))
 		s.refuses(minute, free)
 	},
-	"a changed rate applies at once": func(s *stage) {
+	"a changed rate applies at once": func(s *timeline) {
 		slow := line{zone: bucket(), rate: perHour(1), limit: 1}
 		s.passes(1, slow)
 		s.after(second).refuses(slow.rate.Wait(slow.rate.Drain(algo.Request, second)), slow)
 		s.passes(1, slow.with(func(l *line) { l.rate = perSecond(1) }))
 	},
-	"a changed window applies at once": func(s *stage) {
+	"a changed window applies at once": func(s *timeline) {
 		long := line{zone: window(algo.ModeLog, hour), limit: 40}
 		for range 40 {
 			s.after(second).passes(1, long)
@@ -105,7 +106,7 @@ var timelines = map[string]func(*stage){
 		s.after(50*second).passes(20, counter) // half of the last minute's 40 still count
 		s.refuses(1500*milli, counter)
 	},
-	"a log lets each request go after exactly the window": func(s *stage) {
+	"a log lets each request go after exactly the window": func(s *timeline) {
 		l := line{zone: window(algo.ModeLog, minute), limit: 100}
 		for range 100 {
 			s.after(100*milli).passes(1, l)
@@ -115,13 +116,13 @@ var timelines = map[string]func(*stage){
 		s.after(57*second).passes(70, l)
 		s.refuses(100*milli, l)
 	},
-	"precision merges into slots and refuses early": func(s *stage) {
+	"precision merges into slots and refuses early": func(s *timeline) {
 		l := line{zone: newSpec(zone.Window, algo.Window{Length: minute, Precision: 10 * second}), limit: 2}
 		s.passes(1, l)
 		s.after(9*second).passes(1, l)
 		s.after(51*second).refuses(9*second, l)
 	},
-	"the largest counter fades exactly": func(s *stage) {
+	"the largest counter fades exactly": func(s *timeline) {
 		const year = 365 * 24 * hour
 		l := line{zone: window(algo.ModeCounter, year), limit: algo.MaxLimit, cost: algo.MaxLimit}
 		s.passes(1, l)
@@ -129,28 +130,28 @@ var timelines = map[string]func(*stage){
 		s.after(year-noon.Sub(0)%year+year/2-1).refuses(1, half)
 		s.after(1).passes(1, half)
 	},
-	"a fixed window resets at its boundary": func(s *stage) {
+	"a fixed window resets at its boundary": func(s *timeline) {
 		l := line{zone: window(algo.ModeFixed, minute), limit: 2}
 		s.after(59*second).passes(2, l)
 		s.refuses(second, l)
 		s.after(second).passes(2, l)
 		s.refuses(minute, l)
 	},
-	"a daily quota follows daylight saving": func(s *stage) {
+	"a daily quota follows daylight saving": func(s *timeline) {
 		l := line{zone: quota(algo.Day, "Europe/Berlin"), limit: 1}
 		s.passes(1, l)
 		s.refuses(11*hour, l)
 		s.after(11*hour).passes(1, l)
 		s.refuses(23*hour, l)
 	},
-	"a monthly quota ends with the month": func(s *stage) {
+	"a monthly quota ends with the month": func(s *timeline) {
 		l := line{zone: quota(algo.Month, "UTC"), limit: 1}
 		s.passes(1, l)
 		s.after(108*hour-1).refuses(1, l)
 		s.after(1).passes(1, l)
 		s.refuses(30*24*hour, l)
 	},
-	"a refusal charges no zone, local or in another slot": func(s *stage) {
+	"a refusal charges no zone, local or in another slot": func(s *timeline) {
 		tight := line{zone: bucket(), rate: perHour(1), limit: 1}
 		wide := line{zone: window(algo.ModeLog, minute), limit: 3, key: apart(s)}
 		own := line{zone: window(algo.ModeLog, minute).unshared(), limit: 2}
@@ -165,14 +166,14 @@ var timelines = map[string]func(*stage){
 		s.refuses(minute, other, own)
 		s.passes(3, other)
 	},
-	"Retry-After covers a shared zone when a local one refuses": func(s *stage) {
+	"Retry-After covers a shared zone when a local one refuses": func(s *timeline) {
 		s.nodes = s.nodes[:1]
 		own, shared := line{zone: bucket().unshared(), rate: perSecond(1), limit: 1}, line{zone: bucket(), rate: perHour(1), limit: 1}
 		s.passes(1, own, shared)
 		s.refuses(hour, own, shared)
 		s.after(36*milli).refuses(hour-36*milli, own, shared)
 	},
-	"an inner block charges once, and its refusal gives back": func(s *stage) {
+	"an inner block charges once, and its refusal gives back": func(s *timeline) {
 		for _, outer := range []line{{zone: bucket(), rate: perHour(1), limit: 3}, {zone: window(algo.ModeLog, hour), limit: 3}} {
 			inner := outer.with(func(l *line) { l.limit = 1 })
 			expect(s, "the first request", s.passes(1, outer).ask(inner).admitted(), true)
@@ -183,7 +184,7 @@ var timelines = map[string]func(*stage){
 			s.refuses(hour, outer)
 		}
 	},
-	"pending requests make others wait, and count only if they fail": func(s *stage) {
+	"pending requests make others wait, and count only if they fail": func(s *timeline) {
 		l := line{zone: window(algo.ModeLog, minute), limit: 2, tentative: true}
 		good, bad := s.passes(1, l), s.passes(1, l)
 		s.expect(zone.Undecided, second, l)
@@ -192,7 +193,7 @@ var timelines = map[string]func(*stage){
 		s.passes(1, l).confirm()
 		s.refuses(minute, l)
 	},
-	"a ban outlasts the limit, and refusals do not extend it": func(s *stage) {
+	"a ban outlasts the limit, and refusals do not extend it": func(s *timeline) {
 		l := line{zone: bucket(), rate: perSecond(1), limit: 1, ban: minute}
 		s.passes(1, l)
 		s.refuses(second, l.with(func(l *line) { l.dryRun = true }))
@@ -201,7 +202,7 @@ var timelines = map[string]func(*stage){
 		s.after(59*second).refuses(second, l)
 		s.after(second).passes(1, l)
 	},
-	"a reset and a lifted ban reach every node within a second": func(s *stage) {
+	"a reset and a lifted ban reach every node within a second": func(s *timeline) {
 		l := line{zone: window(algo.ModeFixed, hour), limit: 2}
 		admin, key := s.nodes[0], keyOf("")
 		must(s, admin.Ban(s.fake.Load(), admin.zone(l.zone), key, minute))
@@ -214,7 +215,7 @@ var timelines = map[string]func(*stage){
 		must(s, admin.Reset(s.fake.Load(), admin.zone(l.zone), key))
 		s.after(second).passes(2, l)
 	},
-	"slots come back when released": func(s *stage) {
+	"slots come back when released": func(s *timeline) {
 		l := line{zone: slots(), limit: 2}
 		first := s.passes(1, l)
 		s.passes(1, l)
@@ -230,7 +231,7 @@ func playTimelines(t *testing.T, nodes func(*testing.T, *testClock) []*node) {
 	for name, play := range timelines {
 		t.Run(name, func(t *testing.T) {
 			fake := newClock()
-			play(&stage{T: t, fake: fake, nodes: nodes(t, fake)})
+			play(&timeline{T: t, fake: fake, nodes: nodes(t, fake)})
 		})
 	}
 }
@@ -239,7 +240,7 @@ func TestTimelines(t *testing.T) {
 	t.Run("memory", func(t *testing.T) {
 		playTimelines(t, func(t *testing.T, fake *testClock) []*node { return []*node{inMemory(t, fake)} })
 	})
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		playTimelines(t, func(t *testing.T, fake *testClock) []*node {
 			return []*node{connect(t, config, fake.drive), connect(t, config, fake.drive)}
 		})
@@ -248,7 +249,7 @@ func TestTimelines(t *testing.T) {
 
 // TestAgreesWithMemory holds every verdict of random timelines against zone.Local's.
 func TestAgreesWithMemory(t *testing.T) {
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		fake := newClock()
 		shared := connect(t, config, fake.drive)
 		rapid.Check(t, func(rt *rapid.T) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
@@ -22,7 +23,7 @@ func TestSentinelOverTLS(t *testing.T) {
 	`
 	master := testrig.StartRedis(t, testrig.Config{Text: tls})
 	sentinel := testrig.StartRedis(t, testrig.Config{Text: tls + master.Expand("sentinel monitor main 127.0.0.1 {$PORT_TLS} 1")}, "--sentinel")
-	config := Config{
+	config := storeconfig.Config{
 		URLs: []string{sentinel.Expand("rediss://127.0.0.1:{$PORT_TLS}")}, Sentinel: "main",
 		TLSCA: "cert.pem", TLSCert: "cert.pem", TLSKey: "key.pem",
 	}

@@ -70,7 +70,7 @@ func (l *Link) keysOf(z *zone.Zone, most int) (keys map[table.Key]bool, complete
 		return nil, false, errDown
 	}
 	deadline := time.Now().Add(listingTime)
-	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(l.patience()))
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(l.callTimeout()))
 	defer cancel()
 
 	quote := func(text string) string { return globSyntax.ReplaceAllString(text, `\$0`) }

@@ -5,13 +5,14 @@ import (
 	"testing"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 func TestAnotherNodeListsAZonesKeys(t *testing.T) {
 	t.Parallel()
-	eachTopology(t, func(t *testing.T, config Config) {
+	eachTopology(t, func(t *testing.T, config storeconfig.Config) {
 		const keys = 60
 		busy, idle := connect(t, config), connect(t, config)
 		listed, other := line{zone: window(algo.ModeLog, hour), limit: 5}, line{zone: window(algo.ModeLog, hour), limit: 5}

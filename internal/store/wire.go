@@ -102,12 +102,12 @@ type op struct {
 	ban, span                   clock.Duration
 	at                          clock.Time
 	level                       algo.Level
-	// lets is how much of its lease on the record this node gives up with the op.
-	lets algo.Cost
+	// release is how much of its lease on the record this node gives up with the op.
+	release algo.Cost
 
 	answer answer
-	// overtaken is set if a later op of the same call was for the same record.
-	overtaken bool
+	// superseded is set if a later op of the same call was for the same record.
+	superseded bool
 }
 
 func (o *op) record() recordID { return recordID{o.zone.ID, o.key} }
@@ -148,23 +148,23 @@ func (a *answer) verdict() zone.Outcome {
 // batch writes the keys and the argument of one call. It is used again for the next, and so is
 // the memory of the strings that it returns.
 type batch struct {
-	records  []recordID
-	kinds    []zone.Kind // of the records
-	places   map[recordID]int
-	lastOps  []*op
-	zones    []*zone.Zone
-	jobs     []byte
-	text     []byte
-	names    []string
-	nameText []byte
+	records   []recordID
+	kinds     []zone.Kind // of the records
+	positions map[recordID]int
+	lastOps   []*op
+	zones     []*zone.Zone
+	jobs      []byte
+	text      []byte
+	names     []string
+	nameText  []byte
 }
 
 // fill replaces the batch's jobs.
 func (b *batch) fill(jobs []*job) {
-	if b.places == nil {
-		b.places = map[recordID]int{}
+	if b.positions == nil {
+		b.positions = map[recordID]int{}
 	}
-	clear(b.places)
+	clear(b.positions)
 	clear(b.zones)
 	b.lastOps = b.lastOps[:0]
 	b.records, b.kinds, b.zones, b.jobs = b.records[:0], b.kinds[:0], b.zones[:0], b.jobs[:0]
@@ -178,14 +178,14 @@ func (b *batch) fill(jobs []*job) {
 
 func (b *batch) add(o *op) {
 	id := o.record()
-	record := b.places[id] // Lua counts from 1
+	record := b.positions[id] // Lua counts from 1
 	if record == 0 {
 		b.records, b.kinds = append(b.records, id), append(b.kinds, o.zone.Kind)
 		record = len(b.records)
-		b.places[id], b.lastOps = record, append(b.lastOps, o)
+		b.positions[id], b.lastOps = record, append(b.lastOps, o)
 	}
-	b.lastOps[record-1].overtaken = true
-	b.lastOps[record-1], o.overtaken = o, false
+	b.lastOps[record-1].superseded = true
+	b.lastOps[record-1], o.superseded = o, false
 	place := slices.Index(b.zones, o.zone) + 1
 	if place == 0 {
 		b.zones = append(b.zones, o.zone)
@@ -193,7 +193,7 @@ func (b *batch) add(o *op) {
 	}
 	b.jobs = appendShort(appendShort(append(b.jobs, byte(o.verb)), record), place)
 	b.jobs = appendNumbers(b.jobs, int64(o.rate), int64(o.limit), int64(o.cost), int64(o.credit), int64(o.charge),
-		int64(o.ban), int64(o.span), int64(o.at), int64(o.level), int64(o.lets))
+		int64(o.ban), int64(o.span), int64(o.at), int64(o.level), int64(o.release))
 }
 
 // keys returns the names of the batch's records.

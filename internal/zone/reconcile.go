@@ -25,31 +25,31 @@ func (c *Claim) CountIn(earlier []Claim, outcome Outcome) {
 	}
 }
 
-// Sighting is what a store had for a key when it judged a claim.
-type Sighting struct {
+// StoreUsage is what a store had for a key when it judged a claim.
+type StoreUsage struct {
 	Used    algo.Level
 	BanLeft clock.Duration
-	// Stale reports whether the store has answered again since. Such a sighting may be older than
+	// Stale reports whether the store has answered again since. Such a answer may be older than
 	// what the zone knows, so it takes nothing from it.
 	Stale func() bool
 }
 
-// Witness records a claim that a store judged, in a decision with this outcome. It sets the
+// Mirror records a claim that a store judged, in a decision with this outcome. It sets the
 // claim's onsets, and Held if Local must hear of the claim's end.
-func (c *Claim) Witness(now clock.Time, seen Sighting, earlier []Claim, outcome Outcome) {
+func (c *Claim) Mirror(now clock.Time, seen StoreUsage, earlier []Claim, outcome Outcome) {
 	z := c.Zone
 	c.position = z.locate(&c.Key)
 	sh := c.position.shard
 	sh.Lock()
 	defer sh.Unlock()
 
-	stale := seen.Stale() // under the lock, or a later sighting could slip in first
+	stale := seen.Stale() // under the lock, or a later answer could slip in first
 	if seen.BanLeft > 0 || (!stale && z.banLeft(c.position, &c.Key, now) > 0) {
 		z.ban(c.position, &c.Key, now, now.Add(seen.BanLeft))
 	}
 	if e := sh.Find(c.position.hash, &c.Key, table.Use); e != nil && stale {
 		known := z.used(sh, e, c.Rate, now)
-		if outcome == Admitted && !c.Tentative { // a later sighting included this charge
+		if outcome == Admitted && !c.Tentative { // a later answer included this charge
 			known -= c.Charge.Level()
 		}
 		seen.Used = max(seen.Used, known)

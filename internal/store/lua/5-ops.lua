@@ -98,7 +98,7 @@ end
 
 local function perform(r, op)
 	local verb = op.verb
-	r.own = max(0, r.own - op.lets)
+	r.own = max(0, r.own - op.release)
 	if verb == ADD then
 		add(r, op, op.at > 0 and min(op.at, now) or now)
 	elseif verb == REFUND then

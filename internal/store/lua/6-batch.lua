@@ -38,7 +38,7 @@ while cursor <= #input do
 	n, cursor = unpack('<H', input, cursor)
 	for i = 1, n do
 		local op, record, zone = ops[i] or {}, nil, nil
-		op.verb, record, zone, op.rate, op.limit, op.cost, op.credit, op.charge, op.ban, op.span, op.at, op.level, op.lets, cursor =
+		op.verb, record, zone, op.rate, op.limit, op.cost, op.credit, op.charge, op.ban, op.span, op.at, op.level, op.release, cursor =
 			unpack(OP, input, cursor)
 		ops[i], op.record, op.zone = op, records[record], zones[zone]
 		if op.zone.kind == WINDOW then

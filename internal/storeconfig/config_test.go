@@ -1,4 +1,4 @@
-package store
+package storeconfig
 
 import (
 	"encoding/json"
@@ -30,10 +30,10 @@ func load(text string) (*Config, *Settings, error) {
 func TestDefaults(t *testing.T) {
 	_, s, err := load("store redis://[::1];")
 	must(t, err)
-	expect(t, "the address", s.client.InitAddress[0], "[::1]:6379")
-	expect(t, "the timeout", s.timeout, 50*time.Millisecond)
-	expect(t, "on_error", s.onError, limitLocally)
-	expect(t, "the prefix", s.prefix, "caddy-limits")
+	expect(t, "the address", s.Addresses[0], "[::1]:6379")
+	expect(t, "the timeout", s.Timeout, 50*time.Millisecond)
+	expect(t, "on_error", s.OnError, LimitLocally)
+	expect(t, "the prefix", s.Prefix, "caddy-limits")
 }
 
 func TestPlaceholdersStayOutOfTheJSON(t *testing.T) {
@@ -43,10 +43,10 @@ func TestPlaceholdersStayOutOfTheJSON(t *testing.T) {
 	must(t, err)
 	expect(t, "the JSON", string(text),
 		`{"urls":["{env.URL}","other.example:26379"],"timeout":"1s","on_error":"deny","password":"{env.PASSWORD}","sentinel":"main"}`)
-	expect(t, "the password", s.client.Password, secret)
-	expect(t, "the addresses", strings.Join(s.client.InitAddress, " "), "cache.example:6380 other.example:26379")
-	expect(t, "the database", s.client.SelectDB, 2)
-	expect(t, "TLS to the sentinels", s.client.Sentinel.TLSConfig != nil, true)
+	expect(t, "the password", s.Password, secret)
+	expect(t, "the addresses", strings.Join(s.Addresses, " "), "cache.example:6380 other.example:26379")
+	expect(t, "the database", s.Database, 2)
+	expect(t, "TLS", s.TLS != nil, true)
 }
 
 func TestOnlyTimeoutAndOnErrorKeepTheLink(t *testing.T) {
@@ -105,19 +105,22 @@ func FuzzParse(f *testing.F) {
 	f.Add("store redis://user:word@a:1/2 { timeout 1s; }")
 	f.Fuzz(func(t *testing.T, text string) {
 		text = strings.ReplaceAll(text, "tls_", "-") // those options read the files that they name
-		if _, s, err := load(text); err == nil && s != nil && (len(s.client.InitAddress) == 0 || s.timeout <= 0 || strings.ContainsAny(s.prefix, "{}")) {
+		if _, s, err := load(text); err == nil && s != nil && (len(s.Addresses) == 0 || s.Timeout <= 0 || strings.ContainsAny(s.Prefix, "{}")) {
 			t.Errorf("accepted %+v", s)
 		}
 	})
 }
 
-func FuzzReadAnswers(f *testing.F) {
-	f.Add(append(appendNumbers(nil, noon), 0))
-	f.Add(append(appendNumbers[int64](append(appendNumbers(nil, noon), 1, 0, 0), 1, 2, 3, 4, 5, 6, 7), 0xff, 0xff, 0xff, 0xff))
-	f.Fuzz(func(t *testing.T, reply []byte) {
-		j := &job{ops: make([]op, 1)}
-		if _, ran, err := readAnswers(reply, []*job{j}); err == nil && ran && len(reply) != 9+62+12*len(j.ops[0].answer.stamps) {
-			t.Errorf("took %d bytes for an answer with %d stamps", len(reply), len(j.ops[0].answer.stamps))
-		}
-	})
+func expect[V comparable](t *testing.T, what string, got, want V) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

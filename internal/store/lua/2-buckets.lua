@@ -1,7 +1,8 @@
 
--- Most calls carry only requests that each ask one limit_req zone. Those take this short way, at
--- half the cost. It gives up, before it has written anything, at the first thing of another kind.
-local function quickly()
+-- Most calls carry only requests that each ask one limit_req zone. This function judges those
+-- without building records, which takes 40% off the store's load. If it meets any other work it
+-- returns nil, having written nothing.
+local function decideBuckets()
 	local offset = cursor + 9 * #KEYS
 	if sub(input, cursor, offset - 1) ~= string.rep('\0', 9 * #KEYS) then
 		return -- not all are buckets on which this node holds nothing
@@ -51,7 +52,7 @@ local function quickly()
 	return table.concat(answers)
 end
 
-local quickAnswer = quickly()
-if quickAnswer then
-	return quickAnswer
+local bucketAnswers = decideBuckets()
+if bucketAnswers then
+	return bucketAnswers
 end

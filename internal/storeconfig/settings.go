@@ -1,4 +1,4 @@
-package store
+package storeconfig
 
 import (
 	"cmp"
@@ -16,29 +16,36 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/redis/rueidis"
 )
 
-// onError is what shared zones do without the store.
-type onError string
+// OnError is what shared zones do without the store.
+type OnError string
 
+// The values of on_error.
 const (
-	limitLocally onError = "local"
-	allowAll     onError = "allow"
-	denyAll      onError = "deny"
+	LimitLocally OnError = "local"
+	AllowAll     OnError = "allow"
+	DenyAll      OnError = "deny"
 )
 
 // Settings is a Config that has been expanded and checked.
 type Settings struct {
-	timeout  time.Duration
-	onError  onError
-	prefix   string
-	client   rueidis.ClientOption
+	Timeout time.Duration
+	OnError OnError
+	Prefix  string
+
+	Addresses          []string
+	Database           int
+	Username, Password string
+	// TLS is nil for plain connections.
+	TLS *tls.Config
+	// Sentinel is the master's name, if the addresses are those of sentinels.
+	Sentinel, SentinelUsername, SentinelPassword string
+
 	identity [sha256.Size]byte
 }
 
-// Identity is equal for settings that can share a Link.
+// Identity is equal for settings that can share a connection.
 func (s *Settings) Identity() [sha256.Size]byte { return s.identity }
 
 var errNoURL = errors.New("needs an address, such as redis://localhost:6379/0")
@@ -54,29 +61,25 @@ func (c Config) Resolve(replace func(string) (string, error)) (*Settings, error)
 	}
 	for _, option := range c.options() {
 		var err error
-		if *option.value, err = expand(*option.value); err == nil && option.check != nil {
+		*option.value, err = expand(*option.value)
+		if err == nil && option.check != nil {
 			err = option.check(*option.value)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", option.name, err)
 		}
 	}
-	s := &Settings{}
-	s.timeout, _ = parseTimeout(c.Timeout) // all three are checked above
-	s.onError, _ = parseOnError(c.OnError)
-	s.prefix, _ = parsePrefix(c.Prefix)
+	s := &Settings{Sentinel: c.Sentinel, SentinelUsername: c.SentinelUsername, SentinelPassword: c.SentinelPassword}
+	s.Timeout, _ = parseTimeout(c.Timeout) // all three are checked above
+	s.OnError, _ = parseOnError(c.OnError)
+	s.Prefix, _ = parsePrefix(c.Prefix)
 
 	first, addresses, err := c.resolveURLs(expand)
 	if err != nil {
 		return nil, err
 	}
-	s.client = rueidis.ClientOption{
-		InitAddress: addresses,
-		SelectDB:    first.database,
-		Username:    cmp.Or(c.Username, first.username),
-		Password:    cmp.Or(c.Password, first.password),
-		Sentinel:    rueidis.SentinelOption{MasterSet: c.Sentinel, Username: c.SentinelUsername, Password: c.SentinelPassword},
-	}
+	s.Addresses, s.Database = addresses, first.database
+	s.Username, s.Password = cmp.Or(c.Username, first.username), cmp.Or(c.Password, first.password)
 	switch {
 	case c.Sentinel == "" && c.SentinelUsername+c.SentinelPassword != "":
 		return nil, errors.New(`sentinel_username and sentinel_password need a "sentinel MASTER_NAME" line`)
@@ -88,13 +91,12 @@ func (c Config) Resolve(replace func(string) (string, error)) (*Settings, error)
 
 	digest := sha256.New()
 	fmt.Fprintf(digest, "%q %d %t %q", addresses, first.database, first.tls, []string{
-		s.prefix, s.client.Username, s.client.Password, c.Sentinel, c.SentinelUsername, c.SentinelPassword, c.TLSServerName,
+		s.Prefix, s.Username, s.Password, c.Sentinel, c.SentinelUsername, c.SentinelPassword, c.TLSServerName,
 	})
 	if first.tls {
-		if s.client.TLSConfig, err = c.loadTLS(digest); err != nil {
+		if s.TLS, err = c.loadTLS(digest); err != nil {
 			return nil, err
 		}
-		s.client.Sentinel.TLSConfig = s.client.TLSConfig
 	}
 	digest.Sum(s.identity[:0])
 	return s, nil
@@ -110,7 +112,8 @@ func (c *Config) resolveURLs(expand func(string) (string, error)) (first endpoin
 		if err != nil {
 			return first, nil, err
 		}
-		if addresses = append(addresses, e.address); len(addresses) == 1 {
+		addresses = append(addresses, e.address)
+		if len(addresses) == 1 {
 			first = e
 		}
 		// Later URLs may leave out what the first one says.
@@ -133,7 +136,8 @@ func (c *Config) loadTLS(seen io.Writer) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("tls_ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("tls_ca: %s holds no certificate in PEM form", c.TLSCA)
 		}
 		fmt.Fprintf(seen, "%q", pem)
@@ -161,7 +165,7 @@ type endpoint struct {
 }
 
 // parseURL reads the URL at an index of the list. After the first, HOST:PORT alone will do.
-// A URL may hold a password, so errors name it by its place.
+// A URL may hold a password, so errors name it by its position.
 func parseURL(index int, text string) (endpoint, error) {
 	fail := func(problem string) (endpoint, error) {
 		return endpoint{}, fmt.Errorf("address %d %s; write redis://HOST:PORT/DB, or rediss:// for TLS, and give a password on a line of its own", index+1, problem)
@@ -205,9 +209,9 @@ func parseTimeout(text string) (time.Duration, error) {
 	return timeout, nil
 }
 
-func parseOnError(text string) (onError, error) {
-	choice := cmp.Or(onError(text), limitLocally)
-	if choice != limitLocally && choice != allowAll && choice != denyAll {
+func parseOnError(text string) (OnError, error) {
+	choice := cmp.Or(OnError(text), LimitLocally)
+	if choice != LimitLocally && choice != AllowAll && choice != DenyAll {
 		return "", fmt.Errorf("%.40q is not local, allow or deny", text)
 	}
 	return choice, nil
@@ -217,7 +221,8 @@ func parseOnError(text string) (onError, error) {
 var prefixForm = regexp.MustCompile(`^[\w.:-]{1,64}$`)
 
 func parsePrefix(text string) (string, error) {
-	if text = cmp.Or(text, "caddy-limits"); !prefixForm.MatchString(text) {
+	text = cmp.Or(text, "caddy-limits")
+	if !prefixForm.MatchString(text) {
 		return "", fmt.Errorf("%.80q is not 1 to 64 letters, digits and the marks _ . : -", text)
 	}
 	return text, nil

@@ -1,4 +1,5 @@
-package store
+// Package storeconfig reads and checks the store directive. It connects to nothing.
+package storeconfig
 
 import (
 	"path/filepath"
@@ -93,7 +94,8 @@ func Parse(statement nginx.Statement) (*Config, error) {
 func (c *Config) set(line nginx.Statement) error {
 	var names []string
 	for _, option := range c.options() {
-		if names = append(names, option.name); option.name != line.Name {
+		names = append(names, option.name)
+		if option.name != line.Name {
 			continue
 		}
 		switch {
@@ -102,7 +104,8 @@ func (c *Config) set(line nginx.Statement) error {
 		case *option.value != "":
 			return line.Errorf("is given twice; keep one")
 		}
-		if *option.value = line.Args[0]; option.check != nil && !hasPlaceholder(*option.value) {
+		*option.value = line.Args[0]
+		if option.check != nil && !hasPlaceholder(*option.value) {
 			if err := option.check(*option.value); err != nil {
 				return line.Errorf("%w", err)
 			}
