@@ -128,7 +128,8 @@ func openBolt(path string, options bolt.Options) (f *file, raw *os.File, err err
 		if raw, err = os.OpenFile(name, flag&^os.O_CREATE, mode); err != nil {
 			return nil, err
 		}
-		if f.info, err = raw.Stat(); err == nil && f.info.Size() == 0 {
+		f.info, err = raw.Stat()
+		if err == nil && f.info.Size() == 0 {
 			err = errors.New("it is empty") // and bbolt would start afresh in it
 		}
 		return raw, err
@@ -225,7 +226,8 @@ func (f *file) write(changes map[string]change) error {
 				if err := c.apply(tx, []byte(id)); err != nil {
 					return err
 				}
-				if index[id] = c.extent; c.empty() {
+				index[id] = c.extent
+				if c.empty() {
 					delete(index, id)
 				}
 			}

@@ -33,7 +33,7 @@ func leftToStore(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
 
 func keepsCounts(z *zone.Zone) bool { return z.Kind == zone.Window && z.Window.Length >= hour }
 
-// KeepsBan reports whether a ban of that many microseconds in the zone is saved.
+// KeepsBan reports whether a ban of that length in the zone is saved.
 func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !leftToStore(z) }
 
 // Keeper saves the zones of all of a process's configs in one file. It has the file open, and
@@ -88,7 +88,7 @@ func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*H
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.admit(h); err != nil {
+	if err := k.loadHold(h); err != nil {
 		k.closeIfIdle()
 		return nil, explain(k.path, err)
 	}
@@ -121,9 +121,10 @@ func (k *Keeper) join(h *Hold) bool {
 	return covered
 }
 
-// admit loads a new hold's zones. If it fails, the keeper has taken on none of them.
-func (k *Keeper) admit(h *Hold) error {
-	if _, err := os.Stat(k.path); k.file == nil && (h.needsFile || err == nil) {
+// loadHold loads a new hold's zones. If it fails, the keeper has taken on none of them.
+func (k *Keeper) loadHold(h *Hold) error {
+	_, statErr := os.Stat(k.path)
+	if k.file == nil && (h.needsFile || statErr == nil) {
 		var wait time.Duration
 		if len(k.journals) == 0 { // otherwise requests are being served, and may wait with us
 			wait = k.lockWait
@@ -134,7 +135,7 @@ func (k *Keeper) admit(h *Hold) error {
 			return err
 		}
 	}
-	at, admitted := k.clock(), map[string]*journal{}
+	at, loaded := k.clock(), map[string]*journal{}
 	for id, z := range h.zones {
 		j := k.journals[id]
 		if j == nil {
@@ -145,9 +146,9 @@ func (k *Keeper) admit(h *Hold) error {
 		if err := k.load(j, at, h.logger); err != nil {
 			return err
 		}
-		admitted[id] = j
+		loaded[id] = j
 	}
-	maps.Copy(k.journals, admitted)
+	maps.Copy(k.journals, loaded)
 	return nil
 }
 
@@ -211,10 +212,12 @@ func (k *Keeper) review(now clock.Time) {
 				chosen = z
 			}
 		}
-		if j.leaving = chosen == nil; !j.leaving {
+		j.leaving = chosen == nil
+		if !j.leaving {
 			j.follow(chosen, now)
 		}
-		if j.look(now); j.leaving && !j.wanted {
+		j.look(now)
+		if j.leaving && !j.wanted {
 			delete(k.journals, id)
 		}
 	}
@@ -277,7 +280,8 @@ func (k *Keeper) prepare(at moment) error {
 
 // load loads a zone that is not yet loaded, if it has something to save or the file has something of it.
 func (k *Keeper) load(j *journal, at moment, logger *zap.Logger) error {
-	if j.look(at.now); k.file == nil || j.loaded || !j.wanted && k.file.index[j.zone.ID].Expires <= at.wall() {
+	j.look(at.now)
+	if k.file == nil || j.loaded || !j.wanted && k.file.index[j.zone.ID].Expires <= at.wall() {
 		return nil
 	}
 	dropped, err := j.load(k.file, at)

@@ -11,8 +11,9 @@ import (
 )
 
 // bbolt trusts its pages. Given damaged ones it may loop for ever, ask for all memory, write over
-// live data or quietly go back one transaction, and its own check runs where a fault cannot be
-// caught. So the pages are checked here first, against version 2 of bbolt's layout.
+// live data or quietly go back one transaction. Its own Tx.Check runs in a goroutine where a memory
+// fault cannot be caught, and ends the process in TestDamageIsNeverSilent. So the pages are checked
+// here first, against version 2 of bbolt's layout.
 
 const (
 	pageHeaderSize   = 16 // id, type, number of elements, number of further pages
@@ -135,7 +136,8 @@ func (c *pageChecker) node(page []byte) (first []byte, err error) {
 		if bytes.Compare(previous, key) >= 0 {
 			return nil, errors.New("a page's keys are out of order")
 		}
-		if previous = key; i == 0 {
+		previous = key
+		if i == 0 {
 			first = key
 		}
 	}

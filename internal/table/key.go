@@ -4,8 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"math/bits"
-	"math/rand/v2"
+	"hash/maphash"
 	"net/netip"
 	"strings"
 )
@@ -22,16 +21,11 @@ const (
 	digestPrefix = "sha256:"
 )
 
-// The seeds are secret, so that clients cannot choose keys that collide.
-var seeds = [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()} //nolint:gosec // it is ChaCha8, seeded by the system
+// The seed is secret, so that clients cannot choose keys that collide.
+var seed = maphash.MakeSeed()
 
-// Hash places a key. The table uses the high half; the low half is free for choosing a table.
-// Two folded multiplications, as in Go's portable map hash, take a third of the time of maphash.
-func (k *Key) Hash() uint64 {
-	high, low := bits.Mul64(binary.LittleEndian.Uint64(k[:])^seeds[0], binary.LittleEndian.Uint64(k[8:])^seeds[1])
-	high, low = bits.Mul64(high^seeds[2], low^seeds[0])
-	return high ^ low
-}
+// Hash returns the key's hash. The table uses the high half; the low half is free for choosing a table.
+func (k *Key) Hash() uint64 { return maphash.Bytes(seed, k[:]) }
 
 // AddressKey returns the key of a client address.
 func AddressKey(address netip.Addr) (key Key) {
@@ -39,13 +33,15 @@ func AddressKey(address netip.Addr) (key Key) {
 	return key
 }
 
-// SetAddress is AddressKey in place. Like Hash and equals it keeps to eight bytes at a time,
-// since a processor stalls on reading sixteen that were just written as two eights.
+// SetAddress is AddressKey in place.
 func (k *Key) SetAddress(address netip.Addr) {
 	if address.Is4() {
 		octets := address.As4()
 		k.SetIPv4(binary.BigEndian.Uint32(octets[:]))
-	} else if *k = address.As16(); k[0] == textMark { // only a proxy's header can claim such an address
+		return
+	}
+	*k = address.As16()
+	if k[0] == textMark { // only a proxy's header can claim such an address
 		*k = TextKey(address.AsSlice(), true)
 	}
 }
@@ -54,11 +50,6 @@ func (k *Key) SetAddress(address netip.Addr) {
 func (k *Key) SetIPv4(number uint32) {
 	binary.BigEndian.PutUint64(k[:], 0)
 	binary.BigEndian.PutUint64(k[8:], 0xffff<<32|uint64(number))
-}
-
-func (k *Key) equals(other *Key) bool {
-	return binary.LittleEndian.Uint64(k[8:]) == binary.LittleEndian.Uint64(other[8:]) &&
-		binary.LittleEndian.Uint64(k[:]) == binary.LittleEndian.Uint64(other[:])
 }
 
 // TextKey returns the key of text that is not empty. Secret text is always digested.

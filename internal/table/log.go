@@ -173,7 +173,8 @@ func (t *Table) compact(cutoff clock.Time, wanted int, spare *Entry) {
 		for _, e := range logs {
 			needed, most = needed+blockFor(e), max(most, blockFor(e))
 		}
-		if longest = max(most, coarsestLog); needed <= room*3/4 || longest == coarsestLog {
+		longest = max(most, coarsestLog)
+		if needed <= room*3/4 || longest == coarsestLog {
 			break
 		}
 	}

@@ -149,7 +149,8 @@ func (t *Table) Resize(size int, logs bool, worth Worth) {
 func home(hash uint64, slots int) int { return int(hash >> 32 * uint64(slots) >> 32) }
 
 func (t *Table) next(i int) int {
-	if i++; i == len(t.entries) {
+	i++
+	if i == len(t.entries) {
 		return 0
 	}
 	return i
@@ -158,7 +159,7 @@ func (t *Table) next(i int) int {
 // probe returns the index of the key's entry, or of the free slot where it would go.
 func (t *Table) probe(hash uint64, key *Key, kind Kind) int {
 	i := home(hash, len(t.entries))
-	for e := &t.entries[i]; e.meta != 0 && (!e.Key.equals(key) || e.Kind() != kind); e = &t.entries[i] {
+	for e := &t.entries[i]; e.meta != 0 && (e.Key != *key || e.Kind() != kind); e = &t.entries[i] {
 		i = t.next(i)
 	}
 	return i
@@ -238,7 +239,8 @@ func (t *Table) evict(worth Worth) bool {
 	sample := make([]int64, 0, 256)
 	for e := range t.All() {
 		if w := worth(e); w != Pinned {
-			if sample = append(sample, w); len(sample) == cap(sample) {
+			sample = append(sample, w)
+			if len(sample) == cap(sample) {
 				break
 			}
 		}
@@ -260,7 +262,8 @@ func (t *Table) evict(worth Worth) bool {
 			return w < threshold
 		}
 		// Spread them over the table, or the rest of it would stay packed.
-		if credit += wanted; credit < equals {
+		credit += wanted
+		if credit < equals {
 			return false
 		}
 		credit -= equals

@@ -1,0 +1,31 @@
+package zone
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+)
+
+// BenchmarkDecide admits requests of random keys. Run it with -cpu 1,2 to see what a second core adds.
+func BenchmarkDecide(b *testing.B) {
+	for _, kind := range []Kind{Req, Window} {
+		for _, keys := range []int{1000, 1_000_000} {
+			b.Run(fmt.Sprint(kind, "/", keys), func(b *testing.B) {
+				z := open(&Zone{Size: 64 << 20, Rate: perMinute, Limit: algo.MaxCapacity, NearPercent: 80, Window: algo.Window{Mode: algo.ModeFixed, Length: 60 * minute}}, kind)
+				b.ReportAllocs()
+				b.RunParallel(func(pb *testing.PB) {
+					claims := []Claim{{Zone: z, Rate: z.Rate, Limit: z.Limit, DelayAbove: z.Limit, Cost: 1, Charge: 1}}
+					for pb.Next() {
+						claims[0].Key.SetIPv4(uint32(rand.IntN(keys)))
+						if (Local{}).Decide(clock.Now(), claims) != Admitted {
+							b.Error("refused")
+						}
+					}
+				})
+			})
+		}
+	}
+}
