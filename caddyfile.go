@@ -3,12 +3,12 @@ package limits
 import (
 	"cmp"
 	"encoding/json"
-	"path/filepath"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
@@ -31,12 +31,12 @@ func parseGlobal(d *caddyfile.Dispenser, existing any) (any, error) {
 			return nil, err
 		}
 	}
-	tokens := allTokens(d)
-	body, err := blockOf(tokens)
+	tokens := caddycompat.AllTokens(d)
+	body, err := caddycompat.BlockOf(tokens)
 	if err != nil {
 		return nil, err
 	}
-	if err := newReader(caddyfileOf(tokens[0])).Global(&global, body); err != nil {
+	if err := caddycompat.NewReader(caddycompat.CaddyfileOf(tokens[0])).Global(&global, body); err != nil {
 		return nil, err
 	}
 	value, err := json.Marshal(global)
@@ -45,16 +45,16 @@ func parseGlobal(d *caddyfile.Dispenser, existing any) (any, error) {
 
 // parseLine reads one of our lines in a site, handle or route, or a limits block of them.
 func parseLine(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
-	tokens := allTokens(h.Dispenser)
-	read := statementsOf
+	tokens := caddycompat.AllTokens(h.Dispenser)
+	read := caddycompat.StatementsOf
 	if tokens[0].Text == "limits" {
-		read = blockOf
+		read = caddycompat.BlockOf
 	}
 	statements, err := read(tokens)
 	if err != nil {
 		return nil, err
 	}
-	if tokens[0].Text == "location" && statements[0].Block == nil && isNested(h) {
+	if tokens[0].Text == "location" && statements[0].Block == nil && caddycompat.IsNested(h) {
 		statements[0].Block = []nginx.Statement{} // inside another block, Caddy drops empty braces
 	}
 	reader := readerFor(h, tokens[0])
@@ -70,7 +70,7 @@ func parseLine(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fold(h, rules)
+	return caddycompat.Fold(h, rules)
 }
 
 // readerFor returns the one reader of a Caddyfile's sites, so that a list they share is read once.
@@ -79,24 +79,10 @@ func readerFor(h httpcaddyfile.Helper, token caddyfile.Token) *config.Reader {
 	reader, ok := h.State[key].(*config.Reader)
 	if !ok {
 		name, _ := h.Option("filename").(string)
-		if reader = newReader(cmp.Or(name, caddyfileOf(token))); h.State != nil {
+		reader = caddycompat.NewReader(cmp.Or(name, caddycompat.CaddyfileOf(token)))
+		if h.State != nil {
 			h.State[key] = reader
 		}
 	}
 	return reader
-}
-
-// newReader returns a reader that resolves paths against the Caddyfile's folder.
-func newReader(caddyfilePath string) *config.Reader {
-	dir := filepath.Dir(caddyfilePath)
-	if absolute, err := filepath.Abs(dir); err == nil {
-		dir = absolute
-	}
-	// Caddy gives a plugin no way to add to the adapter's own warnings.
-	warnings := map[string]int{}
-	return config.NewReader(&nginx.Files{Dir: dir, Dialect: config.Dialect, Warn: func(at nginx.Position, message string) {
-		if warnings[at.File]++; warnings[at.File] <= mostWarnings {
-			caddy.Log().Named("limits").Warn(at.String() + ": " + message)
-		}
-	}})
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
+
+	"github.com/caddylimits/caddy-limits/internal/app"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -35,6 +37,7 @@ func quiet(text []byte) (*caddy.Config, error) {
 func provision(t testing.TB, text []byte) caddy.Context {
 	t.Helper()
 	t.Setenv("XDG_DATA_HOME", t.TempDir())
+	app.ThisProcess = app.NewProcess()
 	config, err := quiet(text)
 	if err != nil {
 		t.Fatal(err)
@@ -44,8 +47,8 @@ func provision(t testing.TB, text []byte) caddy.Context {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if app, err := ctx.AppIfConfigured("limits"); err == nil {
-			_ = app.(*App).Cleanup() // nothing is saved
+		if loaded, err := ctx.AppIfConfigured("limits"); err == nil {
+			_ = loaded.(*App).Cleanup() // nothing is saved
 		}
 	})
 	return ctx
@@ -203,6 +206,44 @@ func TestForgeableAddressInALinesMatcher(t *testing.T) {
 	}
 	if err == nil || !strings.Contains(err.Error(), "trusted_proxies_strict") {
 		t.Error(err)
+	}
+}
+
+func TestUseOfTheClientAddressIsReadFromTheMatcher(t *testing.T) {
+	for matcher, uses := range map[string]bool{
+		"client_ip 192.0.2.0/24":                       true,
+		"not not client_ip 192.0.2.0/24":               true,
+		"`client_ip('192.0.2.0/24')`":                  true,
+		"`{client_ip} == '192.0.2.1'`":                 true,
+		"vars client_ip 192.0.2.1":                     true,
+		"vars_regexp {client_ip} ^192":                 true,
+		"header X-Own {client_ip}":                     true,
+		"path /docs/client_ip":                         false,
+		"not header X-Topic client_ip":                 false,
+		"vars topic client_ip":                         false,
+		"`{path}.startsWith('/docs/client_ip/usage')`": false,
+	} {
+		config, err := adapt("Caddyfile", "{\nservers {\ntrusted_proxies static 10.0.0.0/8\n}\n}\n"+
+			":80 {\n@m "+matcher+"\nlimit_req @m zone=a rate=1r/s key=$host\n}")
+		if err == nil {
+			err = validate(config)
+		}
+		if (err != nil) != uses || (uses && !strings.Contains(err.Error(), "trusted_proxies_strict")) {
+			t.Errorf("%s: %v", matcher, err)
+		}
+	}
+}
+
+func TestNoAnsweringHandlerStandsBeforeGlobalRules(t *testing.T) {
+	for handler, loads := range map[string]bool{
+		`"metrics"`: false, `"static_response"`: false, `"reroute"`: false,
+		`"limits_dashboard","allow":["all"]`: false, `"vars"`: true, `"headers"`: true,
+	} {
+		err := validate(fmt.Appendf(nil, `{"apps":{"limits":{"rules":[{"deny":"all"}]},"http":{"servers":{"s":{"routes":[
+			{"match":[{"path":["/a"]}],"handle":[{"handler":%s}]},{"handle":[{"handler":"limits"}]}]}}}}}`, handler))
+		if (err == nil) != loads || (!loads && !strings.Contains(err.Error(), "before anything that answers requests")) {
+			t.Errorf("%s: %v", handler, err)
+		}
 	}
 }
 

@@ -6,22 +6,21 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddylimits/caddy-limits/internal/app"
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/connlimit"
+	"github.com/caddylimits/caddy-limits/internal/observe"
 )
 
 func init() { caddy.RegisterModule(ConnectionLimit{}) }
-
-// overTotal and overPerAddress count the process's connections that each limit closed.
-var overTotal, overPerAddress atomic.Uint64
 
 // ConnectionLimit is a listener wrapper that caps the connections open on each
 // listening socket, and closes further ones before any handshake. It stands
@@ -33,7 +32,8 @@ type ConnectionLimit struct {
 	// The most connections from one IPv4 address or IPv6 /64. 0 sets no cap.
 	PerAddress int64 `json:"per_address,omitempty"`
 
-	reporter *reporter
+	counts *connlimit.Counts
+	log    *observe.Log
 }
 
 // CaddyModule returns the Caddy module information.
@@ -49,7 +49,7 @@ func (ConnectionLimit) CaddyModule() caddy.ModuleInfo {
 //	limit_connections [total=N] [per_address=N]
 func (c *ConnectionLimit) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	d.Next()
-	statements, err := statementsOf(d.NextSegment())
+	statements, err := caddycompat.StatementsOf(d.NextSegment())
 	if err != nil {
 		return err
 	}
@@ -79,20 +79,21 @@ func (c *ConnectionLimit) check() error {
 
 // Provision checks the limits and the wrapper's place among the server's others.
 func (c *ConnectionLimit) Provision(ctx caddy.Context) error {
-	c.reporter = newReporter(ctx.Logger())
 	if err := c.check(); err != nil {
 		return err
 	}
-	if _, err := appOf(ctx); err != nil { // which shows the counts, even where there is no other limit
+	runtime, err := app.Of(ctx)
+	if err != nil {
 		return err
 	}
-	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
-		return c.checkPlace(server)
+	c.counts, c.log = &runtime.Process.Connections, observe.NewLog(ctx.Logger())
+	if server := caddycompat.ServerOf(ctx); server != nil {
+		return c.checkOrder(server, ctx.Logger())
 	}
 	return nil
 }
 
-func (c *ConnectionLimit) checkPlace(server *caddyhttp.Server) error {
+func (c *ConnectionLimit) checkOrder(server *caddyhttp.Server, logger *zap.Logger) error {
 	var wrappers []string
 	for _, raw := range server.ListenerWrappersRaw {
 		var module struct{ Wrapper string }
@@ -110,7 +111,7 @@ func (c *ConnectionLimit) checkPlace(server *caddyhttp.Server) error {
 		// With no tls line, Caddy puts every wrapper after TLS.
 		return errors.New(`it must come before TLS; in listener_wrappers, write the line "tls" after it`)
 	case c.PerAddress > 0 && slices.Contains(later, "proxy_protocol"):
-		c.reporter.logger.Warn("limit_connections stands before proxy_protocol, so per_address counts the proxy and not its clients; swap the two lines")
+		logger.Warn("limit_connections stands before proxy_protocol, so per_address counts the proxy and not its clients; swap the two lines")
 	}
 	return nil
 }
@@ -119,21 +120,17 @@ func (c *ConnectionLimit) checkPlace(server *caddyhttp.Server) error {
 func (c *ConnectionLimit) WrapListener(listener net.Listener) net.Listener {
 	socket := listener.Addr().String()
 	refused := func(limit string, peer net.Addr) {
-		if limit == connlimit.Total {
-			overTotal.Add(1)
-		} else {
-			overPerAddress.Add(1)
-		}
-		if !c.reporter.budget.Allow(clock.Now()) {
+		entry := c.log.Line(zap.ErrorLevel, "limiting connections", clock.Now())
+		if entry == nil {
 			return
 		}
 		client := zap.Skip()
 		if peer, ok := peer.(*net.TCPAddr); ok {
 			client = zap.Stringer("client_ip", peer.IP)
 		}
-		c.reporter.logger.Error("limiting connections", zap.String("limit", limit), zap.String("listener", socket), client)
+		entry.Write(zap.String("limit", limit), zap.String("listener", socket), client)
 	}
-	return connlimit.Limits{Total: c.Total, PerAddress: c.PerAddress, Refused: refused}.Wrap(listener)
+	return connlimit.Limits{Total: c.Total, PerAddress: c.PerAddress, Refused: refused}.Wrap(listener, c.counts)
 }
 
 var (

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
@@ -16,15 +16,13 @@ import (
 	"golang.org/x/time/rate"
 )
 
-var zonesMade atomic.Int64
-
-// loneHandler provisions a handler with one limit_req by address and a zone of its own.
-func loneHandler(t testing.TB, rate string) caddyhttp.MiddlewareHandler {
+// oneLineHandler provisions a handler with one limit_req by address and a zone of its own.
+func oneLineHandler(t testing.TB, rate string) caddyhttp.MiddlewareHandler {
 	t.Helper()
 	ctx := provision(t, []byte(`{}`))
 	module, err := ctx.LoadModuleByID("http.handlers.limits", json.RawMessage(fmt.Sprintf(
-		`{"rules":[{"limit_req":{"zone":"lone%d","burst":100000000,"nodelay":true,"declare":{"rate":%q,"size":%d}}}]}`,
-		zonesMade.Add(1), rate, 100<<20)))
+		`{"rules":[{"limit_req":{"zone":"a","burst":100000000,"nodelay":true,"declare":{"rate":%q,"size":%d}}}]}`,
+		rate, 100<<20)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,11 +78,86 @@ func randomAddresses(n int, ipv6 bool) []any {
 	return addresses
 }
 
+// siteHandler provisions a Caddyfile's global limits and its only site's lines.
+func siteHandler(t testing.TB, global, site string) caddyhttp.MiddlewareHandler {
+	t.Helper()
+	config, err := adapt("Caddyfile", "{\nlimits {\n"+global+"\n}\n}\n:80 {\n"+site+"\n}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	servers, err := provision(t, config).App("http")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return servers.(*caddyhttp.App).Servers["srv0"].Routes[0].Handlers[0]
+}
+
+const ample = " rate=1000000r/s burst=1000000 nodelay\n"
+
+// siteShapes are sites that admit every request, as their global limits and their own lines.
+var siteShapes = map[string][2]string{
+	"typical": {
+		"geo $office {\ndefault 0\n172.16.0.0/12 1\n}\nmap $office $client {\n0 $binary_remote_addr\n1 ''\n}",
+		"limit_req zone=a key=$client" + ample + "limit_conn c 100 key=$client\ndeny 172.32.0.0/24\n" +
+			"location /admin/ {\ndeny all\n}\nlocation ~* \\.(css|js|png)$ {\nlimit_req zone=b" + ample + "}",
+	},
+	"window": {"", "limit_window zone=a limit=1000000 window=1s mode=counter"},
+	"four zones": {"", "limit_req zone=a" + ample + "limit_req zone=b key=$http_x_key" + ample +
+		"limit_req zone=c key=$host$uri" + ample + "limit_req zone=d key=$host" + ample},
+	"limit_conn": {"", "limit_conn c 100 key=$binary_remote_addr queue=10"},
+	"locations":  {"", "location = / {\nlimit_req zone=a" + ample + "}\nlocation /Shop/ {\nlimit_req zone=a" + ample + "}"},
+	"full zone":  {"", "limit_req zone=a:32k rate=1r/m burst=1000 nodelay"},
+}
+
+func shapeCaller(t testing.TB, shape [2]string) *caller {
+	c := newCaller(siteHandler(t, shape[0], shape[1]), randomAddresses(10_000, false))
+	c.request.URL.Path = "/Shop/item"
+	c.request.Header.Set("X-Key", "a key that is longer than sixteen bytes")
+	for range c.addresses { // tables grow as keys arrive
+		c.call()
+	}
+	c.admitted = 0
+	return c
+}
+
+const allocationRuns = 501
+
+// medianAllocations returns those of a usual call. A mean would not do, because under the race
+// detector a pool drops a quarter of what it is given.
+func medianAllocations(call func()) float64 {
+	counts := make([]float64, allocationRuns)
+	for i := range counts {
+		counts[i] = testing.AllocsPerRun(1, call) // which calls twice
+	}
+	slices.Sort(counts)
+	return counts[allocationRuns/2]
+}
+
+func TestNoShapeOfSiteAllocates(t *testing.T) {
+	for name, shape := range siteShapes {
+		c := shapeCaller(t, shape)
+		if allocations := medianAllocations(c.call); allocations != 0 || c.admitted != 2*allocationRuns {
+			t.Errorf("%s: %v allocations a request, %d admitted", name, allocations, c.admitted)
+		}
+	}
+}
+
+func BenchmarkSite(b *testing.B) {
+	for name, shape := range siteShapes {
+		b.Run(name, func(b *testing.B) {
+			c := shapeCaller(b, shape)
+			b.ReportAllocs()
+			for b.Loop() {
+				c.call()
+			}
+		})
+	}
+}
+
 func TestAdmittingAllocatesNothing(t *testing.T) {
 	for _, ipv6 := range []bool{false, true} {
-		c := newCaller(loneHandler(t, "1r/d"), randomAddresses(1, ipv6))
-		// Under the race detector a pool drops a quarter of what it is given, which averages below 1.
-		if allocations := testing.AllocsPerRun(1000, c.call); allocations != 0 || c.admitted != 1001 {
+		c := newCaller(oneLineHandler(t, "1r/d"), randomAddresses(1, ipv6))
+		if allocations := medianAllocations(c.call); allocations != 0 || c.admitted != 2*allocationRuns {
 			t.Errorf("IPv6 %t: %v allocations a request, %d admitted", ipv6, allocations, c.admitted)
 		}
 	}
@@ -133,7 +206,7 @@ func benchmarkBaseline(b *testing.B, addresses []any) {
 
 // benchmarkHandler runs a goroutine for each set of addresses.
 func benchmarkHandler(b *testing.B, addressSets ...[]any) {
-	handler := loneHandler(b, "1r/d")
+	handler := oneLineHandler(b, "1r/d")
 	var callers []*caller
 	for _, addresses := range addressSets {
 		c := newCaller(handler, addresses)

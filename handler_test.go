@@ -5,18 +5,18 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"testing"
-	"time"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/app"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/logbudget"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // serveSite provisions a Caddyfile, and returns a function that gets a path's status and header.
-func serveSite(t *testing.T, text string) (*App, func(host, path string) *httptest.ResponseRecorder) {
+func serveSite(t *testing.T, text string) (*app.Runtime, func(host, path string) *httptest.ResponseRecorder) {
 	t.Helper()
 	adapted, err := adapt("Caddyfile", text)
 	if err != nil {
@@ -27,11 +27,14 @@ func serveSite(t *testing.T, text string) (*App, func(host, path string) *httpte
 	if err != nil {
 		t.Fatal(err)
 	}
-	app, err := appOf(ctx)
-	if err != nil || app.Start() != nil {
-		t.Fatal(err, app.startErr)
+	runtime, err := app.Of(ctx)
+	if err == nil {
+		err = runtime.Start()
 	}
-	return app, func(host, path string) *httptest.ResponseRecorder {
+	if err != nil {
+		t.Fatal(err)
+	}
+	return runtime, func(host, path string) *httptest.ResponseRecorder {
 		response := httptest.NewRecorder()
 		servers.(*caddyhttp.App).Servers["srv0"].ServeHTTP(response, httptest.NewRequest(http.MethodGet, "http://"+host+path, nil))
 		return response
@@ -122,14 +125,13 @@ func TestLinesMeanWhatTheySay(t *testing.T) {
 }
 
 func TestFullWaitingRoomRefusesAndChargesNothing(t *testing.T) {
-	app, get := serveSite(t, "http://a.localhost {\nlimit_req zone=a rate=1r/m burst=5\n}")
-	waiting.Add(config.MaxWaiting)
-	defer waiting.Add(-config.MaxWaiting)
+	runtime, get := serveSite(t, "http://a.localhost {\nlimit_req zone=a rate=1r/m burst=5\n}")
+	runtime.Process.Waiting.Capacity = 0
 	first, second := get("a.localhost", "/"), get("a.localhost", "/")
 	if first.Code != 200 || second.Code != 503 || second.Header().Get("Retry-After") == "" {
 		t.Errorf("got %d, then %d with %v", first.Code, second.Code, second.Header())
 	}
-	for usage := range app.zones["a"].Usages(app.now()) {
+	for usage := range runtime.Engine.Zone("a").Usages(clock.Now()) {
 		if usage.Used > 1 {
 			t.Errorf("%+v", usage)
 		}
@@ -137,7 +139,7 @@ func TestFullWaitingRoomRefusesAndChargesNothing(t *testing.T) {
 }
 
 func TestFloodIsAnsweredAlikeThroughout(t *testing.T) {
-	app, get := serveSite(t, `http://a.localhost {
+	runtime, get := serveSite(t, `http://a.localhost {
 		limit_req zone=a rate=1r/d
 		handle_errors {
 			respond "{vars.limit_req_status} {vars.limit_zone}" {err.status_code}
@@ -151,34 +153,37 @@ func TestFloodIsAnsweredAlikeThroughout(t *testing.T) {
 			t.Fatalf("request %d: %d %q %v", i, response.Code, response.Body, response.Header())
 		}
 	}
-	if results := app.zones["a"].Stats().Results; results[zone.Rejected] != flood {
+	if results := runtime.Engine.Zone("a").Stats().Results; results[zone.Rejected] != flood {
 		t.Errorf("counted %v", results)
 	}
 }
 
 func TestConfigThatFailsToStartJudgesNothing(t *testing.T) {
-	for accepted, want := range map[bool]int{true: 200, false: 503} {
-		ctx := provision(t, []byte(`{}`))
-		handler, err := ctx.LoadModuleByID("http.handlers.limits", []byte(`{"rules":[{"allow":"all"}]}`))
-		if err != nil {
-			t.Fatal(err)
-		}
-		app, c := handler.(*Handler).app, newCaller(handler.(*Handler), []any{"192.0.2.1"})
-		app.accepted = make(chan struct{}) // as in a reload
-		status := make(chan int)
-		go func() { status <- statusOf(c.handler.ServeHTTP(c.response, c.request, c)) }()
-		select {
-		case got := <-status:
-			t.Fatalf("answered %d before the config had started", got)
-		case <-time.After(50 * time.Millisecond):
-		}
-		if accepted {
-			_ = acceptance{app}.Handle(t.Context(), caddy.Event{})
-		} else {
-			app.stop()
-		}
-		if got := <-status; got != want {
-			t.Errorf("accepted %t: got %d", accepted, got)
+	ctx := provision(t, []byte(`{}`))
+	handler, err := ctx.LoadModuleByID("http.handlers.limits", []byte(`{"rules":[{"allow":"all"}]}`))
+	if err == nil {
+		err = handler.(*Handler).runtime.Cleanup()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := newCaller(handler.(*Handler), []any{"192.0.2.1"})
+	if got := engine.StatusOf(c.handler.ServeHTTP(c.response, c.request, c)); got != 503 || c.admitted > 0 {
+		t.Errorf("got %d, and %d admitted", got, c.admitted)
+	}
+}
+
+func TestPlaceholdersAreOfferedWhereverTheConfigReadsThem(t *testing.T) {
+	const global = "{\nlimits {\nmap $uri $kind {\ndefault page\n}\n}\n}\n"
+	for _, site := range []string{
+		"respond {limits.kind}",
+		"@page vars {limits.kind} page\nrespond @page page",
+		"@page `ph(req, 'limits.kind') == 'page'`\nrespond @page page",
+		"handle {\nerror 500\n}\nhandle_errors {\nrespond {limits.kind}\n}",
+	} {
+		_, get := serveSite(t, global+"http://a.localhost {\nlimits\n"+site+"\n}")
+		if got := get("a.localhost", "/").Body.String(); got != "page" {
+			t.Errorf("%s: got %q", site, got)
 		}
 	}
 }

@@ -1,39 +1,34 @@
 package limits
 
 import (
-	"errors"
-
 	"github.com/caddylimits/caddy-limits/internal/algo"
-	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-func (c *compiler) limitReq(req *config.Req, at nginx.Position) (*line, error) {
-	l, err := c.newLine(req.Use, zone.Req, req.Charge, at)
+// LimitReq is a limit_req line, which holds each key to its zone's rate.
+//
+//	limit_req_zone KEY zone=NAME:SIZE rate=RATE [sync[=PERIOD]]
+//	limit_req [MATCHER] zone=NAME [burst=N] [nodelay | delay=N] [cost=N] [ban=DURATION]
+//
+// With burst=5, a client that has been idle can send six requests at once: one, and five more.
+// Those five are delayed to keep to the rate, and a seventh is refused. With nodelay they go at
+// once, and with delay=2 only the first two of them do.
+//
+// A line that gives rate=, and perhaps key=, declares its zone in place.
+type LimitReq = config.Req
+
+func compileLimitReq(c *engine.Compiler, req *LimitReq, at nginx.Position) (*engine.Line, error) {
+	line, err := c.NewLine(req.Use, zone.Req, req.Charge, at)
 	if err != nil {
 		return nil, err
 	}
-	// nginx's excess leaves out the request itself, and a claim's level counts it.
-	l.claim.Limit, l.claim.DelayAbove = algo.Cost(req.Burst+1), algo.Cost(req.Delay+1)
+	// burst= and delay= count the requests after the first, and a claim counts them all.
+	line.Claim.Limit, line.Claim.DelayAbove = algo.Cost(req.Burst+1), algo.Cost(req.Delay+1)
 	if req.NoDelay {
-		l.claim.DelayAbove = l.claim.Limit
+		line.Claim.DelayAbove = line.Claim.Limit
 	}
-	return l, nil
-}
-
-// delay holds back an admitted request. A client that leaves meanwhile gets no refund.
-func (v *visit) delay(wait clock.Duration, by *line, settings *settings) *refusal {
-	if v.app.rehearsal != nil {
-		return nil
-	}
-	refused := hold(v.HTTP.Context(), wait)
-	if refused != nil && errors.Is(refused.cause, errWaitingRoomFull) {
-		v.refund()
-		v.setResult(zone.Req, zone.Rejected)
-		refused = v.fault(by.at, refused.cause, settings.kinds[zone.Req].status)
-		refused.zone, refused.wait = by.zone, wait
-	}
-	return refused
+	return line, nil
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 )
 
 // counts holds how many connections are open under each key. A key with none
@@ -13,13 +14,16 @@ type counts[K comparable] struct {
 	open map[K]int64
 }
 
-// The counts belong to the process and are keyed by socket, because connections
-// outlive the config that accepted them. They are kept even where no limit is
-// set, so that a reload which sets one finds them right.
-var (
+// Counts holds a process's open connections, by socket, because connections outlive the config that
+// accepted them. They are kept even where no limit is set, so that a reload which sets one finds
+// them right. The zero value is ready for use.
+type Counts struct {
+	// OverTotal and OverPerAddress count the connections that each limit closed.
+	OverTotal, OverPerAddress atomic.Uint64
+
 	bySocket counts[string]
 	byClient counts[client]
-)
+}
 
 // client is an IPv4 address or an IPv6 /64 on one socket. Peers that have no
 // address, as on a Unix socket, are one client.

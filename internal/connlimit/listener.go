@@ -25,13 +25,14 @@ type Limits struct {
 
 // Wrap returns a listener that closes the connections beyond the limits. All
 // listeners on one address share their counts.
-func (l Limits) Wrap(inner net.Listener) net.Listener {
-	return &listener{Listener: inner, limits: l, socket: inner.Addr().Network() + "/" + inner.Addr().String()}
+func (l Limits) Wrap(inner net.Listener, counts *Counts) net.Listener {
+	return &listener{Listener: inner, limits: l, counts: counts, socket: inner.Addr().Network() + "/" + inner.Addr().String()}
 }
 
 type listener struct {
 	net.Listener
 	limits Limits
+	counts *Counts
 	socket string
 }
 
@@ -45,7 +46,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		_, addressKnown := inner.(*net.TCPConn)
-		if !bySocket.take(l.socket, l.limits.Total) {
+		if !l.counts.bySocket.take(l.socket, l.limits.Total) {
 			var peer net.Addr
 			if addressKnown {
 				peer = inner.RemoteAddr()
@@ -62,6 +63,11 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) report(limit string, peer net.Addr) {
+	if limit == Total {
+		l.counts.OverTotal.Add(1)
+	} else {
+		l.counts.OverPerAddress.Add(1)
+	}
 	if l.limits.Refused != nil {
 		l.limits.Refused(limit, peer)
 	}
@@ -84,7 +90,7 @@ func (c *conn) admitted() bool {
 	c.judge.Do(func() {
 		peer := c.RemoteAddr()
 		c.client = clientOf(c.listener.socket, peer)
-		if c.counted = byClient.take(c.client, c.listener.limits.PerAddress); !c.counted {
+		if c.counted = c.listener.counts.byClient.take(c.client, c.listener.limits.PerAddress); !c.counted {
 			c.listener.report(PerAddress, peer)
 		}
 	})
@@ -100,9 +106,9 @@ func (c *conn) Close() error {
 	c.release.Do(func() {
 		c.judge.Do(func() {})
 		if c.counted {
-			byClient.release(c.client)
+			c.listener.counts.byClient.release(c.client)
 		}
-		bySocket.release(c.listener.socket)
+		c.listener.counts.bySocket.release(c.listener.socket)
 	})
 	return err
 }

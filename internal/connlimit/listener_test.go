@@ -14,6 +14,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
+var open Counts
+
 func listen(t *testing.T) net.Listener {
 	t.Helper()
 	socket, err := net.Listen("tcp", "127.0.0.1:0")
@@ -22,7 +24,7 @@ func listen(t *testing.T) net.Listener {
 	}
 	t.Cleanup(func() {
 		socket.Close()
-		testrig.Eventually(t, "every count to be given back", func() bool { return bySocket.keys()+byClient.keys() == 0 })
+		testrig.Eventually(t, "every count to be given back", func() bool { return open.bySocket.keys()+open.byClient.keys() == 0 })
 	})
 	return socket
 }
@@ -88,7 +90,7 @@ func TestLimitsRefuseAndRecover(t *testing.T) {
 				}
 			}
 			socket := listen(t)
-			go echo(limits.Wrap(socket))
+			go echo(limits.Wrap(socket, &open))
 
 			first, second, third := dial(t, socket, ""), dial(t, socket, ""), dial(t, socket, "")
 			if got := []bool{served(first), served(second), served(third)}; !slices.Equal(got, []bool{true, true, false}) {
@@ -108,7 +110,7 @@ func TestLimitsRefuseAndRecover(t *testing.T) {
 
 func TestProxiedClientsCountByTheirOwnAddress(t *testing.T) {
 	socket := listen(t)
-	go echo(Limits{PerAddress: 1}.Wrap(behindProxy(socket)))
+	go echo(Limits{PerAddress: 1}.Wrap(behindProxy(socket), &open))
 	dial(t, socket, "PROXY TC") // a stalled peer holds up nobody
 
 	for _, c := range []struct {
@@ -126,7 +128,7 @@ func TestProxiedClientsCountByTheirOwnAddress(t *testing.T) {
 
 func TestStalledPeersCountTowardsTheTotal(t *testing.T) {
 	socket := listen(t)
-	go echo(Limits{Total: 1}.Wrap(behindProxy(socket)))
+	go echo(Limits{Total: 1}.Wrap(behindProxy(socket), &open))
 	dial(t, socket, "")
 	silent := dial(t, socket, "")
 	if _, err := silent.Read(make([]byte, 1)); err == nil {
@@ -137,7 +139,7 @@ func TestStalledPeersCountTowardsTheTotal(t *testing.T) {
 func TestCloseEndsTheWaitForAnAddress(t *testing.T) {
 	socket := listen(t)
 	dial(t, socket, "")
-	c, err := Limits{PerAddress: 1}.Wrap(behindProxy(socket)).Accept()
+	c, err := Limits{PerAddress: 1}.Wrap(behindProxy(socket), &open).Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -154,14 +156,14 @@ func TestCloseEndsTheWaitForAnAddress(t *testing.T) {
 func TestCountsOutliveTheListener(t *testing.T) {
 	socket, other := listen(t), listen(t)
 	dial(t, socket, "")
-	old, err := Limits{Total: 100}.Wrap(socket).Accept()
+	old, err := Limits{Total: 100}.Wrap(socket, &open).Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer old.Close()
 
-	go echo(Limits{PerAddress: 1}.Wrap(socket))
-	go echo(Limits{PerAddress: 1}.Wrap(other))
+	go echo(Limits{PerAddress: 1}.Wrap(socket, &open))
+	go echo(Limits{PerAddress: 1}.Wrap(other, &open))
 	if served(dial(t, socket, "")) {
 		t.Error("the connection from before the reload was forgotten")
 	}
@@ -174,7 +176,7 @@ func TestCountsOutliveTheListener(t *testing.T) {
 
 func TestParallelClientsGetExactlyTheLimit(t *testing.T) {
 	socket := listen(t)
-	go echo(Limits{PerAddress: 5}.Wrap(behindProxy(socket)))
+	go echo(Limits{PerAddress: 5}.Wrap(behindProxy(socket), &open))
 	answers := make(chan bool)
 	for range 50 {
 		c := dial(t, socket, "")

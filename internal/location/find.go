@@ -23,6 +23,18 @@ func (t *Tree[T]) Find(normalized string) (value T, found bool, err error) {
 	return t.find(reading{sent: normalized, compared: normalized})
 }
 
+// FindBoth returns what Find and FindLikeCaddy choose for a decoded path. A zero value means that
+// the reading chooses no location.
+func (t *Tree[T]) FindBoth(decodedPath string) (byNginx, byCaddy T, err error) {
+	normalized, caddyReading := Normalize(decodedPath), CaddyReading(decodedPath)
+	byNginx, _, err = t.Find(normalized)
+	if err != nil || (normalized == caddyReading && !t.hasCapitals && isLowerASCII(normalized)) {
+		return byNginx, byNginx, err
+	}
+	byCaddy, _, err = t.FindLikeCaddy(caddyReading)
+	return byNginx, byCaddy, err
+}
+
 // pooledPathLength is the longest path that is lower-cased without allocating.
 const pooledPathLength = 1024
 
@@ -43,6 +55,15 @@ func (t *Tree[T]) FindLikeCaddy(caddyReading string) (value T, found bool, err e
 	lower := pattern.AppendLower(buffer[:0], caddyReading)
 	r.compared = unsafe.String(&lower[0], len(lower)) // find keeps no part of the path
 	return t.find(r)
+}
+
+func isLowerASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] >= utf8.RuneSelf || s[i]-'A' <= 'Z'-'A' {
+			return false
+		}
+	}
+	return true
 }
 
 func isASCIIWithCapitals(s string) bool {

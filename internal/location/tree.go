@@ -35,6 +35,8 @@ type Tree[T any] struct {
 	lowerCased nameTable[T] // the same, for Caddy's reading
 	regexes    []*node[T]
 	patterns   *pattern.Set // of regexes; nil if there are none
+	// hasCapitals is set if lower case may change an exact or prefix location, here or further in.
+	hasCapitals bool
 }
 
 type node[T any] struct {
@@ -83,12 +85,14 @@ func build[T any](specs []Spec[T], parent *Spec[T]) (*Tree[T], error) {
 			}
 			seen[id] = true
 			literal = append(literal, n)
+			tree.hasCapitals = tree.hasCapitals || !isLowerASCII(spec.Pattern)
 		}
 		if len(spec.Nested) > 0 {
 			var err error
 			if n.nested, err = build(spec.Nested, spec); err != nil {
 				return nil, err
 			}
+			tree.hasCapitals = tree.hasCapitals || n.nested.hasCapitals
 		}
 	}
 	tree.asWritten = newNameTable(literal, func(name string) string { return name })

@@ -15,6 +15,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 )
 
 // Request is a request to run.
@@ -127,10 +129,22 @@ func (s *Server) Run(request *Request) (Result, error) {
 		prepared := caddyhttp.PrepareRequest(r.http, caddy.NewReplacer(), r, s.Server)
 		r.vars[caddyhttp.ClientIPVarKey] = caddyhttp.GetVar(prepared.Context(), caddyhttp.ClientIPVarKey)
 	}
+	s.serve()
+	return r.result, nil
+}
+
+func (s *Server) serve() {
+	r := &s.run
+	defer func() {
+		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
+			r.result.Status = 444 // nginx's word for closing the connection
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
 	if err := s.routes.ServeHTTP(r, r.http); err != nil {
 		r.result.Status = caddyhttp.Error(http.StatusInternalServerError, err).StatusCode
 	}
-	return r.result, nil
 }
 
 func parseTarget(target string, into *url.URL) error {
@@ -159,10 +173,7 @@ type run struct {
 	base, replacer *caddy.Replacer
 }
 
-const (
-	runKey    caddy.CtxKey = "limits_offline"
-	groupsKey caddy.CtxKey = "route_group" // Caddy's, which it does not export
-)
+const runKey caddy.CtxKey = "limits_offline"
 
 func (r *run) Value(key any) any {
 	switch name, _ := key.(caddy.CtxKey); name {
@@ -170,7 +181,7 @@ func (r *run) Value(key any) any {
 		return r.vars
 	case runKey:
 		return r
-	case groupsKey:
+	case caddycompat.RouteGroupsKey:
 		return r.groups
 	case caddyhttp.ErrorCtxKey:
 		return nil

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 )
 
 var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
@@ -35,7 +37,7 @@ func link(route caddyhttp.Route, next caddyhttp.Handler) caddyhttp.Handler {
 	return caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		var groups map[string]struct{}
 		if route.Group != "" {
-			groups = r.Context().Value(groupsKey).(map[string]struct{})
+			groups = r.Context().Value(caddycompat.RouteGroupsKey).(map[string]struct{})
 			if _, used := groups[route.Group]; used {
 				return next.ServeHTTP(w, r)
 			}

@@ -9,15 +9,14 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 )
 
 type object = map[string]any
 
 // deciding handlers bear on which limits a request meets, and touch nothing outside it.
 var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point"}
-
-// answering handlers never pass a request on.
-var answering = []string{"static_response", "error", "reverse_proxy", "file_server", "metrics", "acme_server", "copy_response", "limits_dashboard"}
 
 // strip cuts a config down to what decides limits. It also returns the names of the TLS servers.
 func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {
@@ -126,7 +125,7 @@ func stripHandler(handler object) object {
 		standIn["authenticates"] = true
 	case name == "reverse_proxy" && handler["rewrite"] != nil && handler["handle_response"] != nil:
 		standIn["for"], standIn["authenticates"] = "forward_auth", true
-	case slices.Contains(answering, name) && handler["pass_thru"] != true:
+	case caddycompat.MayAnswer(name) && handler["pass_thru"] != true:
 		if standIn["answers"] = true; handler["abort"] == true {
 			standIn["status"] = "444"
 		} else if status, ok := handler["status_code"].(json.Number); ok {

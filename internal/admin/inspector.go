@@ -1,0 +1,202 @@
+package admin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/caddylimits/caddy-limits/internal/app"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/engine"
+	"github.com/caddylimits/caddy-limits/internal/history"
+	"github.com/caddylimits/caddy-limits/internal/status"
+	"github.com/caddylimits/caddy-limits/internal/table"
+	"github.com/caddylimits/caddy-limits/internal/topkeys"
+	"github.com/caddylimits/caddy-limits/internal/variables"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// mostSharedKeys bounds how many of a shared zone's keys one inspector reads from the store.
+const mostSharedKeys = 20_000
+
+var errTooManySharedKeys = errors.New("the store holds more keys than are read at once")
+
+// zoneInspector looks at the keys of one zone.
+type zoneInspector struct {
+	runtime *app.Runtime
+	zone    *engine.Zone
+	history *history.History
+	// noted has the keys that came to notice in the last day, with their texts and limits.
+	noted map[table.Key]topkeys.Entry
+}
+
+func inspect(runtime *app.Runtime, z *engine.Zone) zoneInspector {
+	s := zoneInspector{runtime, z, runtime.Observer.History(z), map[table.Key]topkeys.Entry{}}
+	for _, period := range []history.Period{history.Day, history.Hour} {
+		_, entries := s.history.Read(clock.Now(), period)
+		for _, entry := range entries {
+			s.noted[entry.Key] = entry
+		}
+	}
+	return s
+}
+
+// each passes on the keys that have used something or are banned. take must be quick. An error says
+// why some were left out.
+func (s zoneInspector) each(take func(zone.Usage)) error {
+	if s.zone.Shared {
+		return s.eachShared(take)
+	}
+	for usage := range s.zone.Usages(clock.Now()) {
+		take(usage)
+	}
+	return nil
+}
+
+func (s zoneInspector) eachShared(take func(zone.Usage)) error {
+	seen := map[table.Key]bool{}
+	complete, err := s.runtime.Store.Usages(clock.Now(), &s.zone.Zone, mostSharedKeys, func(usage zone.Usage) {
+		seen[usage.Key] = true
+		take(usage)
+	})
+	if complete {
+		return nil
+	}
+	// The store gives keys in no order, but those that matter most have probably come to this node too.
+	for usage := range s.zone.Usages(clock.Now()) {
+		if !seen[usage.Key] {
+			take(usage)
+		}
+	}
+	return fmt.Errorf("%w; the rest are as this node last saw them", cmp.Or(err, errTooManySharedKeys))
+}
+
+// top returns at most count keys of each sort.
+func (s zoneInspector) top(period history.Period, count int) status.Top {
+	top := status.Top{Zone: s.zone.Name, Period: period.String(), Limited: []status.LimitedKey{}}
+	_, entries := s.history.Read(clock.Now(), period)
+	for _, entry := range entries[:min(count, len(entries))] {
+		if limited := namedCounts(entry.Counts).Limited; limited != (status.Limited{}) {
+			top.Limited = append(top.Limited, status.LimitedKey{Name: s.name(entry.Key), Limited: limited})
+		}
+	}
+
+	used := leaders{most: count, score: func(u zone.Usage) float64 { return u.Used }}
+	near := leaders{most: count, score: s.nearness}
+	banned := leaders{most: count, score: func(u zone.Usage) float64 { return float64(u.BanLeft) }}
+	err := s.each(func(usage zone.Usage) {
+		used.consider(usage)
+		near.consider(usage)
+		banned.consider(usage)
+	})
+	if err != nil {
+		top.Incomplete = err.Error()
+	}
+	top.Used, top.Near, top.Banned = s.ranking(used), s.ranking(near), s.ranking(banned)
+	return top
+}
+
+// leaders counts the keys that have a score, and keeps those with the highest, highest first.
+type leaders struct {
+	most   int
+	score  func(zone.Usage) float64
+	usages []zone.Usage
+	lowest float64 // the score to beat
+	total  int64
+}
+
+func (l *leaders) consider(usage zone.Usage) {
+	score := l.score(usage)
+	if score > 0 {
+		l.total++
+	}
+	if score <= l.lowest {
+		return
+	}
+	at := sort.Search(len(l.usages), func(i int) bool { return l.score(l.usages[i]) < score })
+	l.usages = slices.Insert(l.usages[:min(len(l.usages), l.most-1)], at, usage)
+	if len(l.usages) == l.most {
+		l.lowest = l.score(l.usages[l.most-1])
+	}
+}
+
+func (s zoneInspector) name(key table.Key) status.Name {
+	name := status.Name{Key: s.zone.Key.Spell(key)}
+	if entry := s.noted[key]; entry.Text != "" {
+		name.Text, name.Cut = variables.Plain(entry.Text), entry.Cut
+	}
+	return name
+}
+
+// limit returns the key's limit, or 0. Unless the zone has one for all keys, it depends on the
+// request, and is known only for keys that came near it.
+func (s zoneInspector) limit(key table.Key) int64 {
+	if s.zone.Limit > 0 {
+		return int64(s.zone.Limit)
+	}
+	return int64(s.noted[key].Limit)
+}
+
+// nearness returns how much of a window's limit the key has used, or 0 if it is not near it.
+func (s zoneInspector) nearness(usage zone.Usage) float64 {
+	if s.zone.Kind != zone.Window {
+		return 0
+	}
+	limit := float64(s.limit(usage.Key))
+	if limit == 0 || usage.Used*100 < limit*float64(s.zone.NearPercent) {
+		return 0
+	}
+	return usage.Used / limit
+}
+
+func (s zoneInspector) describe(usage zone.Usage) status.Key {
+	return status.Key{
+		Name: s.name(usage.Key), Used: usage.Used, Limit: int64(s.limit(usage.Key)), Near: s.nearness(usage) > 0,
+		Over: usage.Refused, BanSeconds: math.Ceil(usage.BanLeft.Seconds()),
+	}
+}
+
+func (s zoneInspector) ranking(l leaders) status.Ranking {
+	ranking := status.Ranking{Keys: []status.Key{}, Total: l.total}
+	for _, usage := range l.usages {
+		ranking.Keys = append(ranking.Keys, s.describe(usage))
+	}
+	return ranking
+}
+
+// detail returns all that is known of a key.
+func (s zoneInspector) detail(key table.Key) (status.Detail, error) {
+	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
+	usage.Key = key
+	detail := status.Detail{Zone: s.zone.Name, Key: s.describe(usage)}
+	_, entries := s.history.Read(clock.Now(), history.Hour)
+	if i := slices.IndexFunc(entries, func(entry topkeys.Entry) bool { return entry.Key == key }); i >= 0 {
+		detail.LastHour = namedCounts(entries[i].Counts).Limited
+	}
+	return detail, err
+}
+
+// choose returns the first of the keys that the zone knows, or else the first.
+func (s zoneInspector) choose(keys []table.Key) table.Key {
+	if len(keys) == 1 {
+		return keys[0]
+	}
+	return keys[max(0, slices.IndexFunc(keys, s.knows))]
+}
+
+func (s zoneInspector) knows(key table.Key) (known bool) {
+	if _, known = s.noted[key]; known {
+		return true
+	}
+	_, isAddress := key.Address()
+	if s.zone.Shared && s.zone.Key.Needs&variables.NeedsSecrecy != 0 && !isAddress && !key.IsDigest() {
+		// To ask for this key by name would be to tell the store what may be a secret.
+		_ = s.each(func(usage zone.Usage) { known = known || usage.Key == key }) // what cannot be read is not known
+		return known
+	}
+	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
+	return err == nil && (usage.Used > 0 || usage.BanLeft > 0)
+}

@@ -1,0 +1,24 @@
+package app
+
+import (
+	"path/filepath"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddylimits/caddy-limits/internal/saved"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// openSaved loads what was saved of the config's zones, and saves them from now on.
+func (r *Runtime) openSaved() (err error) {
+	var zones []*zone.Zone
+	// With a long ban=, a file that cannot be had stops the start instead of failing at the first ban.
+	longBans := false
+	for _, z := range r.Engine.Zones() {
+		zones, longBans = append(zones, &z.Zone), longBans || saved.KeepsBan(&z.Zone, z.LongestBan)
+	}
+	path := filepath.Join(caddy.AppDataDir(), "limits", "quotas.db")
+	keeper, _ := r.Process.keepers.LoadOrStore(path, saved.NewKeeper(path))
+	r.saved, err = keeper.(*saved.Keeper).Open(zones, longBans, r.Logger)
+	return err
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/adaptive"
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/engine"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// simulation is the engine's environment in explain and replay. Time is what the command says it
+// is, no request waits, and nothing is contacted, saved or logged.
+type simulation struct {
+	now    clock.Time
+	ledger zone.Ledger
+}
+
+func (s *simulation) env(observer engine.Observer) engine.Env {
+	return engine.Env{Ledger: s.ledger, Now: func() clock.Time { return s.now }, Observer: observer, Waiter: s, Caps: s}
+}
+
+// Sleep implements engine.Waiter.
+func (*simulation) Sleep(context.Context, clock.Duration) error { return nil }
+
+// Queue implements engine.Waiter. A logged duration includes the wait, so a queue is just more slots.
+func (s *simulation) Queue(_ context.Context, c *zone.Claim, length int, _ time.Duration, try func() bool) bool {
+	if c.Zone.Kind != zone.Conn {
+		return try()
+	}
+	c.Limit += algo.Cost(length)
+	return s.ledger.Acquire(s.now, c) == zone.Admitted
+}
+
+// Limit implements engine.Caps. With no backend to learn from, a cap stays at its most.
+func (*simulation) Limit(_ clock.Time, _ *zone.Claim, _, most algo.Cost) algo.Cost { return most }
+
+// Learn implements engine.Caps.
+func (*simulation) Learn(clock.Time, *zone.Claim, adaptive.Outcome) (algo.Cost, bool) {
+	return 0, false
+}
+
+// nopObserver is an engine.Observer that ignores everything. A command embeds it, and adds the
+// methods that it needs.
+type nopObserver struct{}
+
+func (nopObserver) Entered(engine.Entry)                          {}
+func (nopObserver) Judged(engine.Judgement)                       {}
+func (nopObserver) Counted(engine.Judgement)                      {}
+func (nopObserver) AccessChecked(engine.AccessCheck)              {}
+func (nopObserver) Faulted(engine.Fault)                          {}
+func (nopObserver) CapMoved(*engine.Zone, *zone.Claim, algo.Cost) {}

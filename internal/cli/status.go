@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+
+	"github.com/caddylimits/caddy-limits/internal/admin"
+	"github.com/caddylimits/caddy-limits/internal/status"
+	"github.com/caddylimits/caddy-limits/internal/textfile"
+)
+
+func init() {
+	addCommand(statusCommand)
+	addCommand(topCommand)
+	addCommand(keyCommand("show ZONE KEY", "Shows what a key has used, and whether it is banned"))
+	addCommand(keyCommand("reset ZONE KEY", "Forgets what a key has used, and lifts its ban"))
+	addCommand(keyCommand("ban ZONE KEY DURATION", "Refuses a key for a time, such as 15m or 7d"))
+	addCommand(keyCommand("unban ZONE KEY", "Lifts a key's ban"))
+}
+
+// adminCall is a request to a route under /limits/: a POST if it has an order, and else a GET.
+type adminCall struct {
+	route string
+	order *status.Order
+}
+
+// adminCommand returns a command that asks the running server, and prints an answer of type T.
+// The words of use after the first name its arguments.
+func adminCommand[T fmt.Stringer](use, short string, call func(*cobra.Command, []string) (adminCall, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short}
+	asJSON := cmd.Flags().Bool("json", false, "Print JSON instead of tables")
+	address := cmd.Flags().String("address", "", "Address of the admin endpoint, if it is not the default")
+	file := cmd.Flags().StringP("config", "c", "", "Config file to find the admin endpoint's address in")
+	adapter := cmd.Flags().StringP("adapter", "a", "", "Name of that file's config adapter")
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) != len(strings.Fields(use))-1 {
+			return fmt.Errorf("write it as: caddy limits %s", use)
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		cmd.SilenceUsage = true
+		request, err := call(cmd, args)
+		if err != nil {
+			return err
+		}
+		endpoint, err := caddycmd.DetermineAdminAPIAddress(*address, nil, *file, *adapter)
+		if err != nil {
+			return err
+		}
+		var answer T
+		if err := request.send(endpoint, &answer); err != nil {
+			return err
+		}
+		if !*asJSON {
+			_, err = io.WriteString(cmd.OutOrStdout(), answer.String())
+			return err
+		}
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(answer)
+	}
+	return cmd
+}
+
+func (c adminCall) send(endpoint string, answer any) error {
+	method, body := http.MethodGet, io.Reader(nil)
+	if c.order != nil {
+		order, err := json.Marshal(c.order)
+		if err != nil {
+			return err
+		}
+		method, body = http.MethodPost, bytes.NewReader(order)
+	}
+	response, err := caddycmd.AdminAPIRequest(endpoint, method, "/limits/"+c.route, nil, body)
+	if err != nil {
+		return explainAdminError(endpoint, err)
+	}
+	defer response.Body.Close()
+	if err := json.NewDecoder(response.Body).Decode(answer); err != nil {
+		return fmt.Errorf("the answer from %s is not that of Caddy's admin endpoint: %w", endpoint, err)
+	}
+	return nil
+}
+
+// explainAdminError takes the server's own words out of Caddy's error, which has them only as text.
+func explainAdminError(endpoint string, err error) error {
+	text := err.Error()
+	var failure struct{ Error string }
+	_, rest, _ := strings.Cut(text, "{")
+	switch {
+	case json.Unmarshal([]byte("{"+rest), &failure) == nil && failure.Error != "":
+		return errors.New(failure.Error)
+	case strings.Contains(text, "HTTP 404"):
+		return fmt.Errorf("the server at %s was built without the limits plugin; restart it with this binary", endpoint)
+	case strings.HasPrefix(text, "performing request"):
+		return fmt.Errorf("cannot reach Caddy's admin endpoint at %s; if Caddy is running, name its endpoint with --address or --config (%w)", endpoint, err)
+	}
+	return err
+}
+
+func statusCommand() *cobra.Command {
+	return adminCommand[status.Server]("status", "Shows each zone's counts and size, and the state of lists, store and upstreams",
+		func(*cobra.Command, []string) (adminCall, error) { return adminCall{route: "status"}, nil })
+}
+
+func topCommand() *cobra.Command {
+	var count int
+	var period string
+	cmd := adminCommand[status.Top]("top ZONE", "Shows who is limited most, who has used most, and who is banned",
+		func(_ *cobra.Command, args []string) (adminCall, error) {
+			query := url.Values{"zone": args, "period": {period}, "count": {strconv.Itoa(count)}}
+			return adminCall{route: "top?" + query.Encode()}, nil
+		})
+	cmd.Flags().IntVarP(&count, "count", "n", admin.DefaultTopKeys, "How many keys of each sort to show")
+	cmd.Flags().StringVar(&period, "period", "hour", "How far back to look for limited keys: hour or day")
+	return cmd
+}
+
+func keyCommand(use, short string) func() *cobra.Command {
+	return func() *cobra.Command {
+		cmd := adminCommand[status.Detail](use, short, orderFrom)
+		cmd.Long = short + `.
+
+KEY is a client address, the key's own text, or a key as "caddy limits top" and
+the log print it. KEY "-" reads it from standard input, which keeps a secret out
+of the shell's history. In a shared zone the command acts for all nodes.`
+		return cmd
+	}
+}
+
+func orderFrom(cmd *cobra.Command, args []string) (adminCall, error) {
+	order := &status.Order{Zone: args[0], Key: args[1]}
+	if len(args) > 2 {
+		order.Duration = args[2]
+	}
+	if order.Key == "-" {
+		input, err := textfile.ReadAll(cmd.InOrStdin())
+		if err != nil {
+			return adminCall{}, err
+		}
+		order.Key = strings.TrimRight(input, "\r\n")
+	}
+	if !utf8.ValidString(order.Key) { // JSON would replace the odd bytes
+		order.Key = strconv.Quote(order.Key)
+	}
+	return adminCall{cmd.Name(), order}, nil
+}

@@ -1,0 +1,168 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/location"
+)
+
+// Block is the compiled lines of one site, handle or route, with its locations.
+type Block struct {
+	engine    *Engine
+	position  caddycompat.RoutePosition
+	scope     *Scope
+	locations *location.Tree[*Scope] // nil if there are none
+}
+
+// CompileBlock compiles the rules of the handler that is being provisioned.
+func (e *Engine) CompileBlock(ctx caddy.Context, rules []config.Rule) (*Block, error) {
+	position, err := caddycompat.PositionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if position.Unreachable && len(rules) > 0 {
+		return nil, rules[0].Errorf("no request gets this far, because a handler before it answers them all; move the line up, or drop the order option")
+	}
+	outer := &Scope{}
+	if position.InSite {
+		outer = e.Global
+	}
+	b, c := &Block{engine: e, position: position}, e.Compiler(ctx)
+	var specs []locationSpec
+	if b.scope, specs, err = c.scopeAndLocations(rules, config.Site, outer); err != nil {
+		return nil, err
+	}
+	if len(specs) > 0 {
+		b.scope.At = specs[0].Value.At
+		b.locations, err = location.New(specs)
+	}
+	if fault, ok := errors.AsType[*location.SpecError[*Scope]](err); ok {
+		return nil, fault.Value.At.Errorf("location: %w", fault.Err)
+	}
+	return b, cmp.Or(err, c.CheckClientAddress())
+}
+
+// Frame is one request's time in one block: what the block must undo when the request leaves it.
+type Frame struct {
+	block        *Block
+	state        *RequestState
+	watcher      *watcher
+	claimsBefore int
+	madeState    bool
+	throttles    bool
+}
+
+// Enter takes a request through the block's rules. It returns the writer for the response, and a
+// refusal or nil. The caller defers frame.Leave first, and ends with frame.Refuse or frame.Finish.
+func (b *Block) Enter(frame *Frame, w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *Refusal) {
+	s, made := b.engine.StateOf(r)
+	*frame = Frame{block: b, state: s, madeState: made, claimsBefore: len(s.claims)}
+	if !made && (b.position.AfterContent || inErrorRoute(r)) {
+		s.finalClaims = len(s.claims)
+	}
+
+	chosen, second, refused := b.chooseLocation(s)
+	if refused == nil {
+		w, refused = frame.enforce(w, chosen, false)
+	}
+	if refused == nil && second != nil {
+		w, refused = frame.enforce(w, second, true)
+	}
+	if refused != nil && s.watcher != nil {
+		s.watcher.answer(refused.Status) // nothing reached the backend, whether or not the client left
+	}
+	return w, refused
+}
+
+// chooseLocation returns the scope that nginx would choose. If Caddy's reading of the path
+// chooses another, it returns that as second.
+func (b *Block) chooseLocation(s *RequestState) (chosen, second *Scope, _ *Refusal) {
+	if refused := CheckRequestLine(s.HTTP); refused != nil {
+		return nil, nil, refused
+	}
+	if b.locations == nil {
+		return b.scope, nil, nil
+	}
+	chosen, second, err := b.locations.FindBoth(s.HTTP.URL.Path)
+	if err != nil {
+		return nil, nil, s.Fault(b.scope.At, err, http.StatusServiceUnavailable)
+	}
+	chosen, second = cmp.Or(chosen, b.scope), cmp.Or(second, b.scope)
+	if chosen == second {
+		return chosen, nil, nil
+	}
+	return chosen, second, nil
+}
+
+// enforce applies one scope's rules in nginx's order: rates, any delay, limit_conn, then access.
+func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool) (http.ResponseWriter, *Refusal) {
+	s := f.state
+	settings := s.settingsFor(f.block, scope, secondReading)
+	s.engine.Observer.Entered(Entry{s, scope, settings, secondReading})
+	if !secondReading {
+		s.headers = settings.headers
+	}
+	if s.watcher == nil && (scope.NeedsAnswer || settings.headers > headersOff) {
+		f.watcher = s.watch(w)
+		w = f.watcher
+	}
+	refused := s.Limit(scope, settings)
+	if refused == nil {
+		refused = s.checkAccess(scope)
+	}
+	if refused == nil && settings.rate != nil {
+		w, refused = f.limitRate(w, settings, secondReading)
+	}
+	return w, refused
+}
+
+// Refuse answers a refused request, or returns the error that handle_errors will answer.
+func (f *Frame) Refuse(w http.ResponseWriter, r *http.Request, refused *Refusal) error {
+	if refused.Status != StatusClientLeft {
+		refused.Describe(w.Header(), f.state.Vars)
+	}
+	switch {
+	case refused.Status == StatusClose:
+		panic(http.ErrAbortHandler)
+	case refused.Status != StatusClientLeft && f.block.position.HandlesErrors && !inErrorRoute(r):
+		return refused.AsError()
+	}
+	// An error that nothing handles would cost the server a log line for every request.
+	w.WriteHeader(refused.Status)
+	return nil
+}
+
+// Finish takes the result of the handlers after the block, and returns it.
+func (f *Frame) Finish(err error) error {
+	if f.watcher != nil && f.watcher.state != nil {
+		f.watcher.see(StatusOf(err))
+	}
+	return err
+}
+
+// Leave gives back what the block holds for the request, also after a panic. err points to the
+// handler's result.
+func (f *Frame) Leave(err *error) {
+	s := f.state
+	if f.watcher != nil {
+		s.Settle(0) // only a panic leaves anything to settle
+		f.watcher.state, s.watcher = nil, nil
+	}
+	if f.throttles {
+		s.throttle = nil
+	}
+	s.releaseSlots(f.claimsBefore)
+	// After an error, a block in handle_errors may still need to know what was charged.
+	if f.madeState && (*err == nil || !f.block.position.HandlesErrors) {
+		s.recycle()
+	}
+}
+
+func inErrorRoute(r *http.Request) bool { return r.Context().Value(caddyhttp.ErrorCtxKey) != nil }

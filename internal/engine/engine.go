@@ -1,0 +1,90 @@
+// Package engine compiles rules and takes requests through them. There is one request path, which
+// starts at Block.Enter. All that it needs from outside is an Env, so the same code serves a live
+// site, explain and replay.
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/variables"
+)
+
+// Engine holds what all of one config's rules share: zones, variables, lists and the global rules.
+type Engine struct {
+	Env
+	Variables variables.Set
+	Lists     AccessFiles
+	// Global is the rules that every site inherits.
+	Global *Scope
+
+	families    Families
+	logger      *zap.Logger
+	zones       map[string]*Zone
+	zoneStates  *caddy.UsagePool
+	nearPercent int64
+	hasStore    bool
+	// offersPlaceholders is set if the config may read {limits.NAME}. Offering them allocates.
+	offersPlaceholders bool
+}
+
+// New returns an engine with no rules. zoneStates carries each zone's counts from one config to
+// the next. Call Close whether or not the config loads.
+func New(env Env, families Families, zoneStates *caddy.UsagePool, logger *zap.Logger) *Engine {
+	return &Engine{Env: env, families: families, logger: logger, zones: map[string]*Zone{}, zoneStates: zoneStates}
+}
+
+// CompileGlobal compiles the global block. It must come before any other rules.
+func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err error) {
+	e.nearPercent, e.hasStore = cmp.Or(global.NearPercent, 80), global.Store != nil
+	if e.nearPercent < 1 || e.nearPercent > 100 {
+		return errors.New("near_percent must be from 1 to 100")
+	}
+	e.offersPlaceholders = caddycompat.MayReadPlaceholders(ctx, placeholderPrefix)
+	e.Variables = variables.Set{
+		ServerName: new(caddycompat.SiteNames).Of,
+		Now:        func() time.Time { return e.Now().Add(clock.Skew()).Std() },
+	}
+	if err := e.Variables.Define(global.Geos, global.Maps); err != nil {
+		return err
+	}
+	for _, declared := range global.Zones {
+		if err := e.declareGlobal(declared); err != nil {
+			return err
+		}
+	}
+	e.Global, err = e.Compiler(ctx).Scope(global.Rules, config.InGlobal, &Scope{Settings: defaultSettings})
+	return err
+}
+
+// Zones returns the config's zones, sorted by name.
+func (e *Engine) Zones() []*Zone {
+	return slices.SortedFunc(maps.Values(e.zones), func(a, b *Zone) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Zone returns the zone with a name, or nil.
+func (e *Engine) Zone(name string) *Zone { return e.zones[name] }
+
+// Open readies the zones. It must come after all rules are compiled, and before the first request.
+func (e *Engine) Open() {
+	for _, z := range e.zones {
+		z.Open(e.Now())
+	}
+}
+
+// Close gives up the config's hold on its zones. They stay usable for requests still in flight.
+func (e *Engine) Close() {
+	for _, z := range e.zones {
+		z.Close(e.Now())
+		_, _ = e.zoneStates.Delete(z.ID) // fails only where a destructor does, and a state has none
+	}
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/adaptive"
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// Env is what the engine needs from outside. A server has one, and explain and replay have another.
+type Env struct {
+	Ledger   zone.Ledger
+	Now      func() clock.Time
+	Observer Observer
+	Waiter   Waiter
+	Caps     Caps
+}
+
+// Waiter holds requests back.
+type Waiter interface {
+	// Sleep delays a request. It fails with ErrWaitingRoomFull, or because ctx has ended.
+	Sleep(ctx context.Context, wait clock.Duration) error
+	// Queue has a request wait on its claim's key until try succeeds, and reports whether it did.
+	// At most length requests wait on one key.
+	Queue(ctx context.Context, c *zone.Claim, length int, timeout time.Duration, try func() bool) bool
+}
+
+// Caps keeps the caps of limit_conn lines with adaptive=, one for each zone and key.
+type Caps interface {
+	// Limit returns the present cap of the claim's key, which is from least to most.
+	Limit(now clock.Time, c *zone.Claim, least, most algo.Cost) algo.Cost
+	// Learn tells the cap how an admitted claim's request ended.
+	Learn(now clock.Time, c *zone.Claim, outcome adaptive.Outcome) (limit algo.Cost, changed bool)
+}
+
+// Observer is told what the engine does. It is called on the request's goroutine, and must not
+// keep the request or the claim that an event points to.
+type Observer interface {
+	Entered(Entry)
+	Judged(Judgement)
+	// Counted is told of a count= line's claim once the answer has made it count.
+	Counted(Judgement)
+	AccessChecked(AccessCheck)
+	Faulted(Fault)
+	CapMoved(z *Zone, c *zone.Claim, limit algo.Cost)
+}
+
+// Entry says that a request is about to meet a scope's rules.
+type Entry struct {
+	Request  *RequestState
+	Scope    *Scope
+	Settings *Settings
+	// SecondReading is set for a location that only Caddy's reading of the path chooses.
+	SecondReading bool
+}
+
+// Judgement is what one line made of a request.
+type Judgement struct {
+	Request  *RequestState
+	Line     *Line
+	Claim    *zone.Claim
+	LogLevel LogLevel
+	// Uncharged is set if the claim fitted, but another line refused the request.
+	Uncharged bool
+}
+
+// AccessCheck is what an access list made of a request.
+type AccessCheck struct {
+	Request *RequestState
+	// Rule is the first rule that matched, if Matched is set.
+	Rule    AccessRule
+	Matched bool
+}
+
+// Denied reports whether the request is refused.
+func (c AccessCheck) Denied() bool { return c.Matched && !c.Rule.Allow }
+
+// Fault says that a rule could not be worked out for a request.
+type Fault struct {
+	Request *RequestState
+	At      nginx.Position
+	Err     error
+}

@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/variables"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// Line is a compiled limit_req, limit_window or limit_conn line.
+type Line struct {
+	Zone  *Zone
+	Match caddyhttp.MatcherSet
+	At    nginx.Position
+	// Claim is what the line asks of its zone, as far as that is the same for every request.
+	Claim zone.Claim
+	// Tier gives the rate or the limit, and Cost the cost, where they are variables.
+	Tier, Cost *variables.Template
+
+	// CountedStatuses is limit_window's count=.
+	CountedStatuses []int
+	// QueueLength, QueueTimeout and AdaptiveLeast are limit_conn's queue=, timeout= and adaptive=.
+	QueueLength   int
+	QueueTimeout  time.Duration
+	AdaptiveLeast algo.Cost
+
+	needs variables.Needs
+}
+
+// Adapts reports whether the line has adaptive=.
+func (l *Line) Adapts() bool { return l.AdaptiveLeast > 0 }
+
+// addClaim adds the line's claim for the request, and returns it. It returns no claim if the line
+// does not apply or has a fault. A fault refuses the request, unless the line is in dry run.
+// The claims from the index decision on are judged together with this one.
+func (s *RequestState) addClaim(l *Line, settings *Settings, decision int, now clock.Time) (*zone.Claim, *Refusal) {
+	kind := &settings.Kinds[l.Zone.Kind]
+	if l.Match != nil {
+		if matches, err := l.Match.MatchWithError(s.HTTP); err != nil {
+			return nil, &Refusal{Status: StatusOf(err), Cause: err}
+		} else if !matches {
+			return nil, nil
+		}
+	}
+	if refused := CheckEarlyData(s.HTTP, l.needs); refused != nil {
+		return nil, kind.unlessDryRun(refused)
+	}
+	index := len(s.claims)
+	s.claims = slices.Grow(s.claims, 1)[:index+1] // append would copy the claim twice
+	c := &s.claims[index]
+	*c = l.Claim
+	hasKey := l.Zone.Key.Of(&s.Request, &c.Key)
+	if hasKey && (l.Tier != nil || l.Cost != nil) {
+		s.evaluate(l, c)
+	}
+	if s.Err != nil {
+		s.claims = s.claims[:index]
+		refused := s.Fault(l.At, s.Err, kind.Status)
+		refused.Zone = l.Zone
+		return nil, kind.unlessDryRun(refused)
+	}
+	if !hasKey {
+		s.claims = s.claims[:index]
+		return nil, nil
+	}
+	s.lines = append(s.lines, l)
+	c.DryRun, c.WantsReset = kind.DryRun(), settings.headers > headersOff
+	c.Follow(s.claims[:decision], s.claims[decision:index], now)
+	return c, nil
+}
+
+// evaluate fills in the parts of a claim that are variables.
+func (s *RequestState) evaluate(l *Line, c *zone.Claim) {
+	if l.Cost != nil {
+		cost, _ := config.Whole(l.Cost.Value(&s.Request))
+		c.Cost = min(max(algo.Cost(cost), 1), algo.MaxLimit+1)
+	}
+	if l.Tier == nil {
+		return
+	}
+	value := l.Tier.Value(&s.Request)
+	var usable bool
+	if l.Zone.Kind == zone.Req {
+		c.Rate, usable = config.Rate(value)
+	} else {
+		var limit int64
+		limit, usable = config.Whole(value)
+		c.Limit = min(algo.Cost(limit), algo.MaxLimit)
+	}
+	if !usable && s.Err == nil {
+		// The value is not in the message, since it may come from a header.
+		s.Err = fmt.Errorf("the variable that gives zone %q its limit holds no usable value; give its map a default", l.Zone.Name)
+	}
+}

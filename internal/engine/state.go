@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"net/http"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/throttle"
+	"github.com/caddylimits/caddy-limits/internal/variables"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// RequestState is what a request carries from one of our handlers or matchers to the next, so that
+// a zone charges it once. States are pooled.
+type RequestState struct {
+	variables.Request
+	engine *Engine
+	// owner is the address of the request's table of Caddy variables, or 0 in the pool.
+	owner atomic.Uintptr
+
+	// claims are those made so far, and lines[i] made claims[i].
+	claims []zone.Claim
+	lines  []*Line
+	// finalClaims is how many of them paid for work that has been done, and so are never refunded.
+	finalClaims int
+	// severities has that of each kind's worst result so far.
+	severities [3]uint8
+
+	inherited []inheritedSettings
+	merged    []Settings // the storage of those that are worked out for this request
+
+	headers  headerStyle
+	watcher  *watcher
+	throttle *throttle.Writer
+}
+
+// inheritedSettings are those that a block passes on to the blocks inside it.
+type inheritedSettings struct {
+	from     *Block
+	settings *Settings
+}
+
+// stateVar is the Caddy variable that holds a request's state.
+const stateVar = "limits.state"
+
+var states = sync.Pool{New: func() any { return new(RequestState) }}
+
+// StateOf returns the request's state, and whether it was made just now.
+func (e *Engine) StateOf(r *http.Request) (s *RequestState, made bool) {
+	vars := caddycompat.Vars(r)
+	if s = sharedState(vars); s != nil {
+		s.Point(r, vars)
+		return s, false
+	}
+	s = e.NewState(r, vars)
+	s.owner.Store(addressOf(vars))
+	vars[stateVar] = s
+	if e.offersPlaceholders {
+		e.offerPlaceholders(r, vars)
+	}
+	return s, true
+}
+
+// sharedState returns the state in a request's variables, or nil. A recycled state is left there,
+// because a proxy's goroutine may still be reading the table when the request ends.
+func sharedState(vars map[string]any) *RequestState {
+	if s, ok := vars[stateVar].(*RequestState); ok && s.owner.Load() == addressOf(vars) {
+		return s
+	}
+	return nil
+}
+
+func addressOf(vars map[string]any) uintptr { return reflect.ValueOf(vars).Pointer() }
+
+// NewState returns a state that the request's other handlers do not share. End it with Close.
+func (e *Engine) NewState(r *http.Request, vars map[string]any) *RequestState {
+	s := states.Get().(*RequestState)
+	s.engine = e
+	s.Point(r, vars)
+	return s
+}
+
+// Close gives back the state's limit_conn slots, and ends its use.
+func (s *RequestState) Close() {
+	s.releaseSlots(0)
+	s.recycle()
+}
+
+// Withdraw is Close for an outbound request that was not sent. It also gives back what windows
+// were charged. A place in limit_req's schedule stays taken, since later requests stand behind it.
+func (s *RequestState) Withdraw() {
+	s.release(0, zone.Window)
+	s.Close()
+}
+
+// release gives back what the claims of one kind hold, starting at the claim with index from.
+func (s *RequestState) release(from int, kind zone.Kind) {
+	for i := from; i < len(s.claims); i++ {
+		if c := &s.claims[i]; c.Held && c.Zone.Kind == kind {
+			s.engine.Ledger.Release(s.engine.Now(), c)
+		}
+	}
+}
+
+func (s *RequestState) recycle() {
+	s.owner.Store(0)
+	s.Reset()
+	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
+	s.engine, s.finalClaims, s.severities = nil, 0, [3]uint8{}
+	states.Put(s)
+}
+
+// settingsFor returns a scope's settings, with the gaps filled from the blocks around its block.
+func (s *RequestState) settingsFor(b *Block, scope *Scope, secondReading bool) *Settings {
+	settings := &scope.Settings // complete in a site, which inherited the rest when it was compiled
+	if !b.position.InSite {
+		outer := &s.engine.Global.Settings
+		for _, earlier := range s.inherited {
+			if earlier.from != b && earlier.from.position.Encloses(&b.position) {
+				outer = earlier.settings
+			}
+		}
+		s.merged = append(s.merged, settings.over(outer))
+		settings = &s.merged[len(s.merged)-1]
+	}
+	if !secondReading {
+		s.inherited = append(s.inherited, inheritedSettings{b, settings})
+	}
+	return settings
+}
+
+// Fault reports a rule that could not be worked out for the request, and returns its refusal.
+func (s *RequestState) Fault(at nginx.Position, err error, status int) *Refusal {
+	s.Err = nil
+	s.engine.Observer.Faulted(Fault{s, at, err})
+	return &Refusal{Status: status, Cause: err}
+}

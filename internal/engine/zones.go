@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/suggest"
+	"github.com/caddylimits/caddy-limits/internal/variables"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+var zoneKinds = map[string]zone.Kind{"req": zone.Req, "window": zone.Window, "conn": zone.Conn}
+
+// Zone is a declared zone, ready for requests.
+type Zone struct {
+	zone.Zone
+	Declared config.Zone
+	Key      *variables.Key
+	// Index numbers the config's zones from 0, so that others can keep their own state for each.
+	Index int
+	// LongestBan is the longest ban= of the zone's lines.
+	LongestBan clock.Duration
+
+	global bool
+	// tier gives the rate or the limit, where that is a variable.
+	tier    *variables.Template
+	nameVar any // the name, ready to be a Caddy variable
+}
+
+func (e *Engine) declareGlobal(declared config.Zone) error {
+	if earlier := e.zones[declared.Name]; earlier != nil {
+		return declared.At.Errorf("zone %q is already declared at %s", declared.Name, earlier.Declared.At)
+	}
+	z, err := e.declare(declared)
+	if err != nil {
+		return declared.At.Errorf("limit_%s_zone: %w", declared.Type, err)
+	}
+	z.global = true
+	return nil
+}
+
+// declare returns the zone that a declaration stands for, making it unless an equal one has.
+func (e *Engine) declare(declared config.Zone) (*Zone, error) {
+	if err := declared.Check(); err != nil {
+		return nil, err
+	}
+	declared.Key = variables.ExpandShorthands(declared.Key)
+	if declared.Key == "" {
+		declared.Key = "$binary_remote_addr"
+		declared.IPv6Prefix = cmp.Or(declared.IPv6Prefix, int64(variables.DefaultGrouping.IPv6))
+	}
+	declared.Rate = config.Value(variables.ExpandShorthands(string(declared.Rate)))
+	declared.Limit = config.Value(variables.ExpandShorthands(string(declared.Limit)))
+	if earlier := e.zones[declared.Name]; earlier != nil {
+		if !earlier.Declared.Equal(declared) {
+			return nil, fmt.Errorf("zone %q is declared differently at %s; make the two equal, or give one another name "+
+				"(a zone with no key= has ipv6_prefix=64)", declared.Name, earlier.Declared.At)
+		}
+		return earlier, nil
+	}
+	if declared.Sync && !e.hasStore {
+		return nil, fmt.Errorf("zone %q has sync, so the global limits block needs a line such as: store redis://127.0.0.1:6379", declared.Name)
+	}
+	z, err := e.compileZone(declared)
+	if err != nil {
+		return nil, err
+	}
+	state, _ := e.zoneStates.LoadOrStore(z.ID, zone.NewState(zoneKinds[declared.Type], z.Size))
+	z.State = state.(*zone.State)
+	e.zones[z.Name] = z
+	return z, nil
+}
+
+func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
+	z := &Zone{Declared: declared, Index: len(e.zones), nameVar: declared.Name, Zone: zone.Zone{
+		Name:        declared.Name,
+		ID:          zoneID(declared),
+		Size:        cmp.Or(declared.Size, config.DefaultZoneSize),
+		NearPercent: e.nearPercent,
+		Shared:      declared.Sync,
+		SyncEvery:   clock.FromStd(time.Duration(declared.SyncEvery)),
+	}}
+	grouping := variables.Grouping{IPv4: int(declared.IPv4Prefix), IPv6: int(declared.IPv6Prefix)}
+	if z.Key, err = e.Variables.CompileKey(declared.Key, grouping); err != nil {
+		return nil, err
+	}
+	z.Rate, _ = config.Rate(declared.Rate)
+	limit, _ := config.Whole(declared.Limit)
+	z.Limit = algo.Cost(limit)
+	if tier := cmp.Or(declared.Rate, declared.Limit); tier.Varies() {
+		if z.tier, err = e.Variables.Compile(string(tier)); err != nil {
+			return nil, err
+		}
+	}
+	if declared.Type == "window" {
+		z.Window, err = declared.Shape()
+		if z.Window.Calendar != nil {
+			z.Window.Calendar.Skew = clock.Skew
+		}
+	}
+	return z, err
+}
+
+// zoneID is part of the format of saved quotas and of a store's keys: it must never change.
+func zoneID(declared config.Zone) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%s/%d/%d", declared.Key, declared.IPv4Prefix, declared.IPv6Prefix))
+	return fmt.Sprintf("%s:%s:%x", declared.Type, declared.Name, digest[:4])
+}
+
+// zoneFor returns the zone that a line declares or names.
+func (c *Compiler) zoneFor(use config.Use, kind zone.Kind, at nginx.Position) (*Zone, error) {
+	defaultKey := ""
+	if c.outbound {
+		defaultKey = UpstreamKey
+	}
+	if use.Declare != nil {
+		declared := use.Declared(kind.String(), at)
+		declared.Key = cmp.Or(declared.Key, defaultKey)
+		return c.Engine.declare(declared)
+	}
+	z := c.Engine.zones[use.Zone]
+	if z != nil && !z.global {
+		return nil, fmt.Errorf("zone %q is declared in place at %s, which serves only lines that say the same; "+
+			"repeat its parameters here, or give the global limits block a limit_%s_zone line", use.Zone, z.Declared.At, kind)
+	}
+	if z == nil {
+		example := [...]string{zone.Req: "rate=10r/s", zone.Window: "limit=600 window=1m", zone.Conn: "key=" + cmp.Or(defaultKey, "$binary_remote_addr")}[kind]
+		names := slices.DeleteFunc(slices.Collect(maps.Keys(c.Engine.zones)), func(name string) bool { return !c.Engine.zones[name].global })
+		return nil, fmt.Errorf("zone %q is not declared in the global limits block%s", use.Zone, cmp.Or(suggest.Hint(use.Zone, names),
+			fmt.Sprintf("; add a limit_%s_zone line there, or declare it on this line with %s", kind, example)))
+	}
+	if z.Kind != kind {
+		return nil, fmt.Errorf("zone %q is a limit_%s_zone, declared at %s", use.Zone, z.Kind, z.Declared.At)
+	}
+	return z, nil
+}
