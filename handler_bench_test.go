@@ -1,7 +1,6 @@
 package limits
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -16,18 +15,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// oneLineHandler provisions a handler with one limit_req by address and a zone of its own.
-func oneLineHandler(t testing.TB, rate string) caddyhttp.MiddlewareHandler {
-	t.Helper()
-	ctx := provision(t, []byte(`{}`))
-	module, err := ctx.LoadModuleByID("http.handlers.limits", json.RawMessage(fmt.Sprintf(
-		`{"rules":[{"limit_req":{"zone":"a","burst":100000000,"nodelay":true,"declare":{"rate":%q,"size":%d}}}]}`,
-		rate, 100<<20)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return module.(caddyhttp.MiddlewareHandler)
-}
+const oneLine = "limit_req zone=a:100m rate=1r/d burst=100000000 nodelay"
 
 // caller sends a handler one prepared request again and again, from each of its addresses in turn.
 type caller struct {
@@ -156,7 +144,7 @@ func BenchmarkSite(b *testing.B) {
 
 func TestAdmittingAllocatesNothing(t *testing.T) {
 	for _, ipv6 := range []bool{false, true} {
-		c := newCaller(oneLineHandler(t, "1r/d"), randomAddresses(1, ipv6))
+		c := newCaller(siteHandler(t, "", oneLine), randomAddresses(1, ipv6))
 		if allocations := medianAllocations(c.call); allocations != 0 || c.admitted != 2*allocationRuns {
 			t.Errorf("IPv6 %t: %v allocations a request, %d admitted", ipv6, allocations, c.admitted)
 		}
@@ -206,7 +194,7 @@ func benchmarkBaseline(b *testing.B, addresses []any) {
 
 // benchmarkHandler runs a goroutine for each set of addresses.
 func benchmarkHandler(b *testing.B, addressSets ...[]any) {
-	handler := oneLineHandler(b, "1r/d")
+	handler := siteHandler(b, "", oneLine)
 	var callers []*caller
 	for _, addresses := range addressSets {
 		c := newCaller(handler, addresses)
