@@ -35,9 +35,13 @@ func fail2banFinds(t *testing.T, log, options string) (addresses []string) {
 func TestFail2banMatchesOnlyRefusedClients(t *testing.T) {
 	t.Parallel()
 	testrig.Need(t, "fail2ban-regex")
-	formats := map[string]string{
-		"json": "json", "console": "console", "json-iso": block("json", "time_format iso8601"),
-		"json-milli": block("json", "time_format unix_milli_float"), "console-wall": block("console", "time_format wall_milli\nlevel_format color"),
+	formats := map[string]string{"json": "json", "console": "console", "json-color": block("json", "level_format color")}
+	for _, timeFormat := range []string{
+		"unix_seconds_float", "unix_milli_float", "unix_nano", "iso8601", "rfc3339", "rfc3339_nano", "wall", "wall_milli", "wall_nano", "common_log",
+	} {
+		for _, encoder := range []string{"json", "console"} {
+			formats[encoder+"-"+timeFormat] = block(encoder, "time_format "+timeFormat)
+		}
 	}
 	options := block("servers", strictProxy+"\n"+block("listener_wrappers", "limit_connections per_address=20"))
 	for name, format := range formats {
