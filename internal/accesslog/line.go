@@ -1,210 +1,153 @@
-// Package accesslog reads access logs, in nginx's combined format and Caddy's JSON, as one
-// stream in the order in which the requests arrived.
+// Package accesslog reads the access logs of nginx and Caddy, as one stream in the order in which
+// the requests arrived.
 package accesslog
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
-	"net/http"
+	"fmt"
 	"net/netip"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
+
+// UnixPeer is the peer of a request that came over a Unix socket.
+const UnixPeer = "unix:"
 
 // Entry is one logged request.
 type Entry struct {
 	// At is when it arrived, as near as the log tells, and Duration how long it took; both in microseconds.
 	At, Duration int64
 	Status       int
+	// Peer is the address that the connection came from, or UnixPeer. Client is set only if the
+	// log says that the server took another address for the client's.
+	Peer, Client string
 
-	Client, User, Method, Target, Proto, Host string
-	// Detail is what only Caddy's JSON has. The combined format has just these two headers.
-	Detail             *Detail
-	Referer, UserAgent string
+	User, Method, Target, Proto, Host string
+	// Headers are the request headers that were logged, by their canonical names.
+	Headers []Header
+	// Plain is set if the log says that the request came without TLS.
+	Plain bool
+
+	timing timing
 }
 
-// Detail is the part of an entry that only Caddy's JSON has.
-type Detail struct {
-	Peer   string
-	Secure bool
-	Header http.Header
+// Header is one value of a request header.
+type Header struct{ Name, Value string }
+
+// Options says what a log does not say of itself. The zero value reads every built-in format.
+type Options struct {
+	// Format replaces the built-in formats of nginx.
+	Format *Format
+	// TimeLayout is a time_format of Caddy's that has no name, as a layout of package time.
+	TimeLayout string
+	// DurationUnit is what Caddy's whole durations count. By default their sizes decide.
+	DurationUnit time.Duration
+	// Proxies forward other clients' requests. A line of theirs is unreadable if its client's
+	// address seems to be in a field of unknown meaning.
+	Proxies []netip.Prefix
 }
 
 var (
 	// errNoRequest marks a sound line that no limit would have seen: another logger's, or a
 	// request so malformed that the server turned it away.
 	errNoRequest = errors.New("not a request")
-	errFormat    = errors.New("neither nginx's combined format nor Caddy's JSON")
+	// errOtherFormat means that the line is not in the format that was tried.
+	errOtherFormat = errors.New("not in a built-in format of nginx or Caddy; give its log_format with --log-format")
 )
 
-// lineReader reads one file's lines. It remembers the last time, which the next line usually shares.
+// lineReader reads one file's lines.
 type lineReader struct {
-	timeText string
-	time     int64
+	Options
+	times   timeReader
+	record  record
+	matcher matcher
+	// partial is the start of a long line that a container runtime has split, and joined the
+	// length of the whole once it is put together.
+	partial []byte
+	joined  int
+	// headers backs the entries' Headers, to spare an allocation each.
+	headers []Header
+
+	// These are kept from one JSON line to the next for their memory.
+	members, requestMembers object
+	variables               []variable
+	names                   map[string]jsonName
 }
 
+func newLineReader(options Options) *lineReader {
+	p := &lineReader{Options: options, times: timeReader{custom: options.TimeLayout}, names: map[string]jsonName{}}
+	p.record.times, p.matcher.record = &p.times, &p.record
+	return p
+}
+
+// read fills in the entry from a line, taking off one wrapper after another until a format fits.
 func (p *lineReader) read(line string, e *Entry) error {
-	if strings.HasPrefix(line, "{") {
-		return readJSON(line, e)
-	}
-	return p.readCombined(line, e)
-}
-
-// readCombined reads
-//
-//	[HOST] ADDRESS - USER [TIME] "REQUEST" STATUS BYTES "REFERER" "AGENT"
-//
-// where the last two may be absent, and more may follow.
-func (p *lineReader) readCombined(line string, e *Entry) error {
-	// The user's name is the client's own text and may hold anything but a quote.
-	head, rest, _ := strings.Cut(line, `] "`)
-	bracket := strings.LastIndex(head, " [")
-	if bracket < 0 {
-		return errFormat
-	}
-	if text := head[bracket+2:]; text != p.timeText || text == "" {
-		parsed, err := time.Parse("02/Jan/2006:15:04:05 -0700", text)
-		if err != nil {
-			if parsed, err = time.Parse(time.RFC3339, text); err != nil {
-				return errors.New("the time is not written as nginx's $time_local or $time_iso8601")
-			}
-		}
-		p.timeText, p.time = text, parsed.UnixMicro()
-	}
-	*e = Entry{At: p.time}
-	e.Client, head, _ = strings.Cut(head[:bracket], " ")
-	if !strings.HasPrefix(head, "- ") {
-		e.Host = e.Client
-		e.Client, head, _ = strings.Cut(head, " ")
-	}
-	if _, err := netip.ParseAddr(e.Client); err != nil && e.Client != "unix:" {
-		return errors.New("the line does not start with a client address")
-	}
-	_, user, _ := strings.Cut(head, " ")
-	e.User = field(user)
-
-	request, rest := cutQuote(rest)
-	status, rest, _ := strings.Cut(strings.TrimPrefix(rest, " "), " ")
-	var err error
-	if e.Status, err = strconv.Atoi(status); err != nil || e.Status < 0 || e.Status > 999 {
-		return errFormat
-	}
-	for _, header := range []*string{&e.Referer, &e.UserAgent} {
-		_, rest, _ = strings.Cut(rest, `"`)
-		var text string
-		text, rest = cutQuote(rest)
-		*header = field(text)
-	}
-	e.Method, request, _ = strings.Cut(request, " ")
-	var target string
-	target, e.Proto, _ = strings.Cut(request, " ")
-	if e.Target = field(target); !strings.HasPrefix(e.Target, "/") && !strings.HasPrefix(e.Target, "http") {
-		return errNoRequest
-	}
-	return checkTime(e.At)
-}
-
-// cutQuote cuts at the first quote that no backslash escapes.
-func cutQuote(text string) (before, after string) {
-	for from := 0; ; {
-		i := strings.IndexByte(text[from:], '"')
-		if i < 0 {
-			return text, ""
-		}
-		i += from
-		if backslashes := i - len(strings.TrimRight(text[:i], `\`)); backslashes%2 == 0 {
-			return text[:i], text[i+1:]
-		}
-		from = i + 1
-	}
-}
-
-// field undoes the log's escapes, such as \x22, and reads a dash as nothing.
-func field(text string) string {
-	if text == "-" {
-		return ""
-	}
-	if strings.IndexByte(text, '\\') >= 0 {
-		if plain, err := strconv.Unquote(`"` + text + `"`); err == nil {
-			return plain
-		}
-	}
-	return text
-}
-
-func checkTime(at int64) error {
-	if year2000, year2100 := int64(946684800e6), int64(4102444800e6); at < year2000 || at > year2100 {
-		return errors.New("the time is not in this century")
-	}
-	return nil
-}
-
-func readJSON(line string, e *Entry) error {
-	var logged struct {
-		TS, Duration any
-		Logger       string
-		Status       int
-		UserID       string `json:"user_id"`
-		Request      *struct {
-			RemoteIP                 string `json:"remote_ip"`
-			ClientIP                 string `json:"client_ip"`
-			Method, Host, URI, Proto string
-			Headers                  http.Header
-			TLS                      *struct{}
-		}
-	}
-	if err := json.Unmarshal([]byte(line), &logged); err != nil || logged.TS == nil {
-		return errFormat
-	}
-	r := logged.Request
-	if r == nil || (logged.Logger != "" && !strings.HasPrefix(logged.Logger, "http.log.access")) {
-		return errNoRequest
-	}
-	ended, err := jsonTime(logged.TS)
+	const mostWrappers = 8
+	line, err := p.unwrapKubernetes(line)
 	if err != nil {
 		return err
 	}
-	var took time.Duration
-	switch d := logged.Duration.(type) {
-	case float64:
-		took = time.Duration(d * float64(time.Second))
-	case string:
-		took, _ = time.ParseDuration(d) // one that cannot be read is as good as none
-	}
-	for name, values := range r.Headers {
-		// Caddy hides credentials. As keys they would make all clients one.
-		if len(values) == 0 || values[0] == "REDACTED" {
-			delete(r.Headers, name)
+	p.matcher.closest = mismatch{}
+	var consoleErr error
+	for range mostWrappers {
+		err = p.readText(line, e)
+		if !errors.Is(err, errOtherFormat) {
+			return err
 		}
+		var inner string
+		if strings.HasPrefix(line, "{") {
+			inner, err = p.readJSON(line, e)
+		} else if err = p.readConsole(line, e); err != nil && !errors.Is(err, errNoRequest) {
+			// A wrapper's prefix also reads as a fault in the console format's time.
+			if !errors.Is(err, errOtherFormat) {
+				consoleErr = err
+			}
+			inner, err = p.cutPrefix(line)
+		}
+		if errors.Is(err, errOtherFormat) {
+			break
+		}
+		if inner == "" {
+			return err
+		}
+		line = inner
 	}
-	took = max(took, 0)
-	*e = Entry{
-		At: ended - took.Microseconds(), Duration: took.Microseconds(), Status: logged.Status,
-		Client: cmp.Or(r.ClientIP, r.RemoteIP, "unix:"), User: logged.UserID, Method: r.Method, Target: r.URI, Proto: r.Proto, Host: r.Host,
-		Detail: &Detail{Peer: r.RemoteIP, Secure: r.TLS != nil, Header: r.Headers},
+	switch {
+	case consoleErr != nil:
+		return consoleErr
+	case p.Format != nil:
+		return fmt.Errorf("does not fit --log-format: %s", p.matcher.closest)
+	case p.matcher.closest.resemblesCommon():
+		return fmt.Errorf("does not fit nginx's combined format: %s; for another, give --log-format", p.matcher.closest)
 	}
-	return checkTime(e.At)
+	return errOtherFormat
 }
 
-// jsonTime reads the forms that Caddy's time_format gives.
-func jsonTime(ts any) (int64, error) {
-	switch ts := ts.(type) {
-	case float64:
-		switch {
-		case ts > 1e17:
-			return int64(ts / 1e3), nil
-		case ts > 1e11:
-			return int64(ts * 1e3), nil
-		}
-		return int64(ts * 1e6), nil
-	case string:
-		for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006/01/02 15:04:05", "02/Jan/2006:15:04:05 -0700"} {
-			if parsed, err := time.Parse(layout, ts); err == nil {
-				return parsed.UnixMicro(), nil
-			}
-		}
+// keepHeaders returns a copy of the headers that an entry may keep.
+func (p *lineReader) keepHeaders(headers []Header) []Header {
+	if len(headers) == 0 {
+		return nil
 	}
-	return 0, errors.New(`"ts" is not in one of Caddy's named time formats`)
+	if cap(p.headers)-len(p.headers) < len(headers) {
+		p.headers = make([]Header, 0, max(len(headers), 1024))
+	}
+	start := len(p.headers)
+	p.headers = append(p.headers, headers...)
+	return p.headers[start:len(p.headers):len(p.headers)]
+}
+
+// bareAddress returns an address without its port, if it has one, and reports whether it is an address.
+func bareAddress(text string) (string, bool) {
+	if _, err := netip.ParseAddr(text); err == nil || text == UnixPeer {
+		return text, true
+	}
+	withPort, err := netip.ParseAddrPort(text)
+	return withPort.Addr().String(), err == nil
+}
+
+// valueError says that a field of the log has a value that it cannot have.
+func valueError(name, value, expected string) error {
+	return fmt.Errorf(`%s is "%s", which is not %s`, name, nginx.Excerpt(value), expected)
 }

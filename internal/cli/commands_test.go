@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -189,7 +188,7 @@ func TestReplayUsesHostsAndDurations(t *testing.T) {
 func TestReplayTakesAQueueAsMoreSlots(t *testing.T) {
 	var log string
 	for i := range 5 {
-		log += fmt.Sprintf(`{"ts":%f,"duration":5,"request":{"client_ip":"192.0.2.1","host":"h","uri":"/"}}`+"\n", 1.8e9+float64(i)/10)
+		log += fmt.Sprintf(`{"ts":%f,"duration":5.5,"request":{"client_ip":"192.0.2.1","host":"h","uri":"/"}}`+"\n", 1.8e9+float64(i)/10)
 	}
 	files := map[string]string{"log": log, "Caddyfile": ":80 {\nlimit_conn c 1 key=all queue=2\nlimit_conn_status 444\n}"}
 	if report := replayJSON(t, files, "log"); report.Counts != (replay.Counts{Requests: 5, Rejected: 2}) {
@@ -207,33 +206,4 @@ func TestReplayTakesSlotsAfterTheDelay(t *testing.T) {
 	if report := replayJSON(t, files, "log"); report.Counts != (replay.Counts{Requests: 5, Delayed: 4}) {
 		t.Errorf("%+v", report)
 	}
-}
-
-func BenchmarkReplay(b *testing.B) {
-	const lines = 1_000_000
-	var log strings.Builder
-	for i := range lines / 10 {
-		address := netip.AddrFrom4([4]byte{byte(i), byte(i >> 8), byte(i >> 16), 1})
-		for j := range 10 {
-			fmt.Fprintf(&log, `%s - - [02/Jan/2027:10:%02d:%02d +0000] "GET /shop/%d?page=%d HTTP/1.1" 200 5120 "https://a.localhost/" `+
-				`"Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"`+"\n", address, i/6000, i/100%60, i, j)
-		}
-	}
-	b.Chdir(writeFiles(b, map[string]string{"log": log.String(), "Caddyfile": `a.localhost {
-		limit_req zone=a rate=2r/s burst=7 nodelay
-		limit_conn c 10 key=$binary_remote_addr
-		location /admin/ {
-			deny all
-		}
-		reverse_proxy 127.0.0.1:1
-	}`}))
-	for b.Loop() {
-		cmd := replayCommand()
-		cmd.SetOut(new(strings.Builder))
-		cmd.SetArgs([]string{"log"})
-		if err := cmd.Execute(); err != nil {
-			b.Fatal(err)
-		}
-	}
-	b.ReportMetric(float64(lines*b.N)/b.Elapsed().Seconds(), "lines/s")
 }

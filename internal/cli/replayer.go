@@ -3,9 +3,9 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -14,9 +14,9 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/accesslog"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/offline"
 	"github.com/caddylimits/caddy-limits/internal/replay"
-	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -29,20 +29,35 @@ type replayer struct {
 	defaultHost string
 	servers     map[hostAndScheme]*offline.Server
 	request     offline.Request
-	header      http.Header // for entries in the combined format
+	header      http.Header
+	values      []string // backs the header's values
 
 	// What became of the request in hand: its most severe claim on each zone.
 	met    []metZone
 	denied bool
 
-	counts      replay.Counts
-	tallies     map[*engine.Zone]*replay.Tally
-	first       clock.Time
-	denials     int64
-	late, stray int64
-	combined    bool
-	headersSeen map[string]bool
-	firstFault  string
+	counts  replay.Counts
+	tallies map[*engine.Zone]*replay.Tally
+	first   clock.Time
+	denials int64
+	late    int64
+	// These count the requests for no site, with no usable path, left under a trusted proxy's
+	// address, and left under the address of an untrusted one.
+	noSite, noPath, unforwarded, untrusted occurrences
+	headersSeen                            map[string]bool
+	firstFault                             string
+}
+
+// occurrences counts something, and keeps the first example.
+type occurrences struct {
+	count int64
+	first string
+}
+
+func (o *occurrences) add(example string) {
+	if o.count++; o.count == 1 {
+		o.first = nginx.Excerpt(example)
+	}
 }
 
 type hostAndScheme struct {
@@ -101,9 +116,13 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	if host == "" {
 		return fmt.Errorf("the log names no host and the config has several sites; choose one with --host: %s", strings.Join(r.siteNames(), ", "))
 	}
-	server := r.server(hostAndScheme{host, e.Detail == nil || e.Detail.Secure})
+	server := r.server(hostAndScheme{host, !e.Plain})
+	if server == nil && e.Plain && !slices.Contains(redirects, e.Status) {
+		// It was not sent on to HTTPS, so a balancer had ended its TLS, or the site had none then.
+		server = r.server(hostAndScheme{host, true})
+	}
 	if server == nil {
-		r.stray++
+		r.noSite.add(host)
 		return nil
 	}
 	if clock.Time(e.At) < r.now {
@@ -112,12 +131,13 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	r.now, r.first = max(r.now, clock.Time(e.At)), cmp.Or(r.first, clock.Time(e.At))
 	r.slots.Begin(r.now, clock.Time(e.At+e.Duration))
 	r.met, r.denied = r.met[:0], false
-	outcome, err := server.Run(r.requestFor(e, host))
+	outcome, err := server.Run(r.requestFor(e, host, server))
 	if err != nil {
-		r.stray++
+		r.noPath.add(e.Target)
 		return nil //nolint:nilerr // the server would have turned it away before any limit
 	}
 
+	r.checkClient(e, server, outcome.Client)
 	worst := zone.Passed
 	for i := range r.met {
 		met := &r.met[i]
@@ -138,6 +158,8 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	return nil
 }
 
+var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.StatusTemporaryRedirect, http.StatusPermanentRedirect}
+
 // rank puts what really happens to a request above what a dry run says.
 var rank = [...]int{zone.Passed: 0, zone.DelayedDryRun: 1, zone.RejectedDryRun: 2, zone.Delayed: 3, zone.Rejected: 4}
 
@@ -154,72 +176,55 @@ func (r *replayer) server(key hostAndScheme) *offline.Server {
 	return server
 }
 
-func (r *replayer) requestFor(e *accesslog.Entry, host string) *offline.Request {
-	request := &r.request
-	*request = offline.Request{Method: e.Method, Host: host, Target: e.Target, Proto: e.Proto, Client: e.Client, User: e.User, Status: cmp.Or(e.Status, http.StatusOK)}
+func (r *replayer) requestFor(e *accesslog.Entry, host string, server *offline.Server) *offline.Request {
 	clear(r.header)
-	request.Header = r.header
-	peer := e.Client
-	if e.Detail == nil {
-		r.combined = true
-		values := []string{e.Referer, e.UserAgent}
-		for i, name := range [...]string{"Referer", "User-Agent"} {
-			if values[i] != "" {
-				r.header[name] = values[i : i+1 : i+1]
-			}
+	r.values = r.values[:0]
+	for _, h := range e.Headers {
+		if earlier := r.header[h.Name]; earlier != nil {
+			r.header[h.Name] = append(earlier, h.Value)
+		} else {
+			r.values = append(r.values, h.Value)
+			r.header[h.Name] = slices.Clip(r.values[len(r.values)-1:])
 		}
-	} else {
-		peer = e.Detail.Peer
-		maps.Copy(r.header, e.Detail.Header)
-		for name := range r.engine.Variables.Headers {
-			r.headersSeen[name] = r.headersSeen[name] || r.header[name] != nil
+		if r.engine.Variables.Headers[h.Name] {
+			r.headersSeen[h.Name] = true
 		}
 	}
-	request.Peer = net.JoinHostPort(peer, "0")
-	if e.User != "" && e.Detail == nil { // for $remote_user
-		(&http.Request{Header: r.header}).SetBasicAuth(e.User, "")
+	r.request = offline.Request{
+		Method: e.Method, Host: host, Target: e.Target, Proto: e.Proto, Header: r.header,
+		Peer: "@", Client: e.Client, User: e.User, Status: cmp.Or(e.Status, http.StatusOK),
 	}
-	return request
+	if e.Peer != accesslog.UnixPeer {
+		r.request.Peer = net.JoinHostPort(e.Peer, "0")
+		if e.Client == "" && !server.IsProxy(e.Peer) {
+			r.request.Client = e.Peer
+		}
+	}
+	return &r.request
 }
 
-func (r *replayer) report(skipped accesslog.Skipped) *replay.Report {
-	report := &replay.Report{
-		Counts: r.counts, Denied: r.denials, Zones: []replay.Zone{},
-		Unreadable: skipped.Unreadable, FirstUnreadable: skipped.First, Notes: r.notes(skipped),
+// checkClient counts the requests whose client may be a balancer, which makes many clients one.
+func (r *replayer) checkClient(e *accesslog.Entry, server *offline.Server, client string) {
+	if client != e.Peer {
+		return
 	}
-	if r.counts.Requests > 0 {
-		report.From, report.To = r.first.Std().UTC(), r.now.Std().UTC()
+	// nginx's real_ip module logs the forwarded address as the peer's too.
+	forwarded := r.header["X-Forwarded-For"]
+	if server.IsProxy(client) {
+		r.unforwarded.add(client)
+	} else if len(forwarded) > 0 && !strings.Contains(forwarded[0], client) {
+		r.untrusted.add(client)
 	}
-	for _, z := range r.engine.Zones() {
-		report.Zones = append(report.Zones, cmp.Or(r.tallies[z], replay.NewTally()).Report(&z.Zone, z.Key.Spell))
-	}
-	return report
 }
 
-func (r *replayer) notes(skipped accesslog.Skipped) []string {
-	notes := []string{}
-	note := func(applies bool, format string, args ...any) {
-		if applies {
-			notes = append(notes, fmt.Sprintf(format, args...))
+// proxies returns the trusted proxies of all servers.
+func (r *replayer) proxies() (proxies []netip.Prefix) {
+	seen := map[*offline.Server]bool{}
+	for _, site := range r.sites {
+		if !seen[site.server] {
+			seen[site.server] = true
+			proxies = append(proxies, site.server.Proxies...)
 		}
 	}
-	note(r.combined, "The combined format tells no order within a second, and when a request ended, not when it began. "+
-		"Each second's requests were taken to arrive at once, so rates above 1r/s may refuse and delay more here than they would.")
-	for _, name := range slices.Sorted(maps.Keys(r.engine.Variables.Headers)) {
-		logged := r.headersSeen[name] || (r.combined && (name == "Referer" || name == "User-Agent" || name == "Authorization"))
-		note(!logged, "The config reads the %s header, which the log does not have. It was taken as empty, and an empty key is not counted.", name)
-	}
-	for _, z := range r.engine.Zones() {
-		name := z.Name
-		note(z.Kind == zone.Conn && r.combined, "The combined format has no durations, so zone %s saw no two requests at once.", name)
-		note(z.Key.Needs&variables.NeedsUpstream != 0, "Zone %s limits requests to upstreams, which are not replayed.", name)
-		note(z.Shared, "Zone %s is shared; give the logs of all nodes together.", name)
-		note(z.Stats().Coarsened > 0, "Zone %s merged logs for want of room, and may have refused early.", name)
-		note(z.Stats().Evicted > 0, "Zone %s was full and dropped %d live keys.", name, z.Stats().Evicted)
-	}
-	note(r.firstFault != "", "Some requests were refused because a limit could not be worked out. The first: %s", r.firstFault)
-	note(r.late > 0, "%d requests were more than %d lines out of order, and were judged late.", r.late, accesslog.Window)
-	note(r.stray > 0, "%d requests were left out, as they are for no site of this config or have no usable path.", r.stray)
-	note(skipped.NoRequest > 0, "%d lines were left out, as they are not requests that a limit would see.", skipped.NoRequest)
-	return notes
+	return proxies
 }

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"sync"
@@ -45,6 +46,8 @@ type Result struct {
 	AnsweredBy, FixedStatus string
 	// PassedAuth is the authentication that was taken to succeed, if any.
 	PassedAuth string
+	// Client is the client address that the request ended with.
+	Client string
 }
 
 // Config is a loaded config.
@@ -59,6 +62,8 @@ type Server struct {
 	*caddyhttp.Server
 	Secure bool
 	Port   int
+	// Proxies are the server's trusted proxies, if the config lists them.
+	Proxies []netip.Prefix
 
 	routes caddyhttp.Handler
 	run    run
@@ -86,7 +91,11 @@ func Load(config []byte) (*Config, error) {
 		return nil, err
 	}
 	for name, server := range app.(*caddyhttp.App).Servers {
-		loaded.Servers = append(loaded.Servers, newServer(server, secure[name]))
+		s := newServer(server, secure[name])
+		if s.Proxies, err = proxiesOf(stripped, name); err != nil {
+			return nil, err
+		}
+		loaded.Servers = append(loaded.Servers, s)
 	}
 	return loaded, nil
 }
@@ -125,11 +134,9 @@ func (s *Server) Run(request *Request) (Result, error) {
 	clear(r.vars)
 	clear(r.groups)
 	clear(r.header)
-	if r.vars[caddyhttp.ClientIPVarKey] = request.Client; request.Client == "" {
-		prepared := caddyhttp.PrepareRequest(r.http, caddy.NewReplacer(), r, s.Server)
-		r.vars[caddyhttp.ClientIPVarKey] = caddyhttp.GetVar(prepared.Context(), caddyhttp.ClientIPVarKey)
-	}
+	r.vars[caddyhttp.ClientIPVarKey] = s.clientOf(request)
 	s.serve()
+	r.result.Client, _ = r.vars[caddyhttp.ClientIPVarKey].(string)
 	return r.result, nil
 }
 
