@@ -92,15 +92,18 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler. It is our only frame on the stack under the next
 // handler. Keep it small: a stack that outgrows 8 kB is copied twice for each garbage collection.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) (err error) {
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	if err := h.runtime.Await(); err != nil {
-		return engine.Unavailable(err, 0).AsError()
+		return err
 	}
-	var frame engine.Frame
-	defer frame.Leave(&err)
-	w, refused := h.block.Enter(&frame, w, r)
+	frame := h.block.Enter(r)
+	defer frame.Leave()
+	w, refused := frame.Judge(w)
 	if refused != nil {
-		return frame.Refuse(w, r, refused)
+		return frame.Refuse(w, refused)
+	}
+	if direct, ok := next.(caddyhttp.HandlerFunc); ok { // which spares the stack a frame
+		return frame.Finish(direct(w, r))
 	}
 	return frame.Finish(next.ServeHTTP(w, r))
 }

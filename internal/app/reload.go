@@ -13,6 +13,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
+
+	"github.com/caddylimits/caddy-limits/internal/engine"
 )
 
 // In a reload, Caddy opens the new config's listeners before it knows that the whole config will
@@ -20,7 +22,7 @@ import (
 // have judged it, perhaps by other keys or with no limit at all. If the reload fails, the config
 // that is still running answers it.
 
-var errReloadFailed = errors.New("the request reached a config that failed to start")
+var errReloadFailed = engine.Unavailable(errors.New("the request reached a config that failed to start"), 0).AsError()
 
 func (r *Runtime) holdDuringReload(ctx caddy.Context) error {
 	if Running() == nil {
@@ -102,7 +104,8 @@ func (r *Runtime) accept() {
 	}
 }
 
-// Await returns once the config may judge requests, or else why it never will.
+// Await returns once the config may judge requests, or else an error with status 503 that says why
+// it never will.
 func (r *Runtime) Await() error {
 	if r.ready.Load() {
 		return nil
@@ -111,8 +114,11 @@ func (r *Runtime) Await() error {
 }
 
 func (r *Runtime) awaitStart() error {
-	if err := r.Start(); err != nil || r.accepted == nil {
-		return err
+	if err := r.Start(); err != nil {
+		return engine.Unavailable(err, 0).AsError()
+	}
+	if r.accepted == nil {
+		return nil
 	}
 	select {
 	case <-r.accepted:

@@ -45,11 +45,11 @@ func (a AdaptiveCaps) Learn(now clock.Time, c *zone.Claim, outcome adaptive.Outc
 
 // capOf returns how many requests the claim's key may have in progress now. The line allows no
 // more than most.
-func (s *RequestState) capOf(l *Line, c *zone.Claim, most algo.Cost, now clock.Time) algo.Cost {
+func (s *RequestState) capOf(l *Line, c *zone.Claim, most algo.Cost) algo.Cost {
 	if !l.Adapts() || most == 0 {
 		return most
 	}
-	return s.engine.Caps.Limit(now, c, l.AdaptiveLeast, most)
+	return s.engine.Caps.Limit(s.now, c, l.AdaptiveLeast, most)
 }
 
 // Adapt tells the request's adaptive caps that the backend has just answered with a status,

@@ -57,23 +57,35 @@ type Frame struct {
 	claimsBefore int
 	madeState    bool
 	throttles    bool
+	failed       bool
 }
 
-// Enter takes a request through the block's rules. It returns the writer for the response, and a
-// refusal or nil. The caller defers frame.Leave first, and ends with frame.Refuse or frame.Finish.
-func (b *Block) Enter(frame *Frame, w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *Refusal) {
+// Enter begins a request's time in the block. The caller defers Leave, calls Judge, and ends with
+// Refuse or Finish.
+func (b *Block) Enter(r *http.Request) *Frame {
 	s, made := b.engine.StateOf(r)
-	*frame = Frame{block: b, state: s, madeState: made, claimsBefore: len(s.claims)}
 	if !made && (b.position.AfterContent || inErrorRoute(r)) {
 		s.finalClaims = len(s.claims)
 	}
+	if s.depth == len(s.frames) {
+		s.frames = append(s.frames, new(Frame))
+	}
+	frame := s.frames[s.depth]
+	s.depth++
+	*frame = Frame{block: b, state: s, madeState: made, claimsBefore: len(s.claims)}
+	return frame
+}
 
-	chosen, second, refused := b.chooseLocation(s)
+// Judge takes the request through the block's rules. It returns the writer for the response, and a
+// refusal or nil.
+func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
+	s := f.state
+	chosen, second, refused := f.block.chooseLocation(s)
 	if refused == nil {
-		w, refused = frame.enforce(w, chosen, false)
+		w, refused = f.enforce(w, chosen, false)
 	}
 	if refused == nil && second != nil {
-		w, refused = frame.enforce(w, second, true)
+		w, refused = f.enforce(w, second, true)
 	}
 	if refused != nil && s.watcher != nil {
 		s.watcher.answer(refused.Status) // nothing reached the backend, whether or not the client left
@@ -124,15 +136,15 @@ func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool)
 }
 
 // Refuse answers a refused request, or returns the error that handle_errors will answer.
-func (f *Frame) Refuse(w http.ResponseWriter, r *http.Request, refused *Refusal) error {
+func (f *Frame) Refuse(w http.ResponseWriter, refused *Refusal) error {
 	if refused.Status != StatusClientLeft {
 		refused.Describe(w.Header(), f.state.Vars)
 	}
 	switch {
 	case refused.Status == StatusClose:
 		panic(http.ErrAbortHandler)
-	case refused.Status != StatusClientLeft && f.block.position.HandlesErrors && !inErrorRoute(r):
-		return refused.AsError()
+	case refused.Status != StatusClientLeft && f.block.position.HandlesErrors && !inErrorRoute(f.state.HTTP):
+		return f.Finish(refused.AsError())
 	}
 	// An error that nothing handles would cost the server a log line for every request.
 	w.WriteHeader(refused.Status)
@@ -144,12 +156,12 @@ func (f *Frame) Finish(err error) error {
 	if f.watcher != nil && f.watcher.state != nil {
 		f.watcher.see(StatusOf(err))
 	}
+	f.failed = err != nil
 	return err
 }
 
-// Leave gives back what the block holds for the request, also after a panic. err points to the
-// handler's result.
-func (f *Frame) Leave(err *error) {
+// Leave gives back what the block holds for the request, also after a panic.
+func (f *Frame) Leave() {
 	s := f.state
 	if f.watcher != nil {
 		s.Settle(0) // only a panic leaves anything to settle
@@ -159,8 +171,11 @@ func (f *Frame) Leave(err *error) {
 		s.throttle = nil
 	}
 	s.releaseSlots(f.claimsBefore)
+	s.depth--
 	// After an error, a block in handle_errors may still need to know what was charged.
-	if f.madeState && (*err == nil || !f.block.position.HandlesErrors) {
+	finished := f.madeState && (!f.failed || !f.block.position.HandlesErrors)
+	*f = Frame{} // so that the pool keeps no config alive
+	if finished {
 		s.recycle()
 	}
 }

@@ -30,6 +30,7 @@ type Engine struct {
 	families    Families
 	logger      *zap.Logger
 	zones       map[string]*Zone
+	keys        map[keyID]*variables.Key
 	zoneStates  *caddy.UsagePool
 	nearPercent int64
 	hasStore    bool
@@ -40,7 +41,7 @@ type Engine struct {
 // New returns an engine with no rules. zoneStates carries each zone's counts from one config to
 // the next. Call Close whether or not the config loads.
 func New(env Env, families Families, zoneStates *caddy.UsagePool, logger *zap.Logger) *Engine {
-	return &Engine{Env: env, families: families, logger: logger, zones: map[string]*Zone{}, zoneStates: zoneStates}
+	return &Engine{Env: env, families: families, logger: logger, zones: map[string]*Zone{}, keys: map[keyID]*variables.Key{}, zoneStates: zoneStates}
 }
 
 // CompileGlobal compiles the global block. It must come before any other rules.

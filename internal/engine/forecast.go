@@ -26,9 +26,10 @@ func (f Forecast) Compare(other Forecast) int {
 
 // Forecast returns the worst that a scope's lines would do to the request. It charges nothing.
 func (s *RequestState) Forecast(scope *Scope, now clock.Time) (worst Forecast) {
+	s.now, s.lastKey = now, nil
 	for _, lines := range [...][]*Line{scope.Rates, scope.Conns} {
 		for _, l := range lines {
-			if f := s.forecastLine(l, &scope.Settings, now); f.Compare(worst) > 0 {
+			if f := s.forecastLine(l, &scope.Settings); f.Compare(worst) > 0 {
 				worst = f
 			}
 		}
@@ -36,18 +37,18 @@ func (s *RequestState) Forecast(scope *Scope, now clock.Time) (worst Forecast) {
 	return worst
 }
 
-func (s *RequestState) forecastLine(l *Line, settings *Settings, now clock.Time) Forecast {
+func (s *RequestState) forecastLine(l *Line, settings *Settings) Forecast {
 	if settings.Kinds[l.Zone.Kind].DryRun() {
 		return Forecast{}
 	}
-	c, refused := s.addClaim(l, settings, len(s.claims), now)
+	c, refused := s.addClaim(l, settings, len(s.claims))
 	if refused != nil {
 		return Forecast{Refused: true, Wait: clock.Never}
 	} else if c == nil {
 		return Forecast{}
 	}
-	c.Limit = s.capOf(l, c, c.Limit, now)
-	c.Peek(s.engine.Ledger, now)
+	c.Limit = s.capOf(l, c, c.Limit)
+	c.Peek(s.engine.Ledger, s.now)
 	if l.Zone.Kind != zone.Conn || (c.Outcome == zone.Admitted && !c.Zone.Queued(&c.Key)) {
 		return Forecast{Refused: c.Outcome == zone.Refused, Wait: c.Wait}
 	}

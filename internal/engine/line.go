@@ -8,7 +8,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
-	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -41,7 +40,7 @@ func (l *Line) Adapts() bool { return l.AdaptiveLeast > 0 }
 // addClaim adds the line's claim for the request, and returns it. It returns no claim if the line
 // does not apply or has a fault. A fault refuses the request, unless the line is in dry run.
 // The claims from the index decision on are judged together with this one.
-func (s *RequestState) addClaim(l *Line, settings *Settings, decision int, now clock.Time) (*zone.Claim, *Refusal) {
+func (s *RequestState) addClaim(l *Line, settings *Settings, decision int) (*zone.Claim, *Refusal) {
 	kind := &settings.Kinds[l.Zone.Kind]
 	if l.Match != nil {
 		if matches, err := l.Match.MatchWithError(s.HTTP); err != nil {
@@ -57,7 +56,12 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int, now c
 	s.claims = slices.Grow(s.claims, 1)[:index+1] // append would copy the claim twice
 	c := &s.claims[index]
 	*c = l.Claim
-	hasKey := l.Zone.Key.Of(&s.Request, &c.Key)
+	hasKey := true
+	if l.Zone.Key == s.lastKey {
+		c.Key = s.claims[index-1].Key
+	} else {
+		hasKey = l.Zone.Key.Of(&s.Request, &c.Key)
+	}
 	if hasKey && (l.Tier != nil || l.Cost != nil) {
 		s.evaluate(l, c)
 	}
@@ -71,9 +75,9 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int, now c
 		s.claims = s.claims[:index]
 		return nil, nil
 	}
-	s.lines = append(s.lines, l)
+	s.lines, s.lastKey = append(s.lines, l), l.Zone.Key
 	c.DryRun, c.WantsReset = kind.DryRun(), settings.headers > headersOff
-	c.Follow(s.claims[:decision], s.claims[decision:index], now)
+	c.Follow(s.claims[:decision], s.claims[decision:index], s.now)
 	return c, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 // Limit takes the request through a scope's rates, any delay, and its limit_conn lines.
 func (s *RequestState) Limit(scope *Scope, settings *Settings) (refused *Refusal) {
+	s.now, s.lastKey = s.engine.Now(), nil
 	if len(scope.Rates) > 0 {
 		refused = s.limitRates(scope.Rates, settings)
 	}
@@ -44,13 +45,13 @@ func (s *RequestState) limitRates(lines []*Line, settings *Settings) *Refusal {
 
 // decide judges the lines that are in dry run, or those that are not.
 func (s *RequestState) decide(lines []*Line, settings *Settings, dryRun bool) *Refusal {
-	from, now := len(s.claims), s.engine.Now()
+	from := len(s.claims)
 	for _, l := range lines {
 		if settings.Kinds[l.Zone.Kind].DryRun() != dryRun {
 			continue
 		}
-		if _, refused := s.addClaim(l, settings, from, now); refused != nil && !dryRun {
-			s.claims, s.lines = s.claims[:from], s.lines[:from]
+		if _, refused := s.addClaim(l, settings, from); refused != nil && !dryRun {
+			s.claims, s.lines, s.lastKey = s.claims[:from], s.lines[:from], nil
 			return refused
 		}
 	}
@@ -61,13 +62,14 @@ func (s *RequestState) decide(lines []*Line, settings *Settings, dryRun bool) *R
 
 	outcome := zone.Undecided
 	if dryRun || !queueBehindOthers(claims) {
-		outcome = s.engine.Ledger.Decide(now, claims)
+		outcome = s.engine.Ledger.Decide(s.now, claims)
 	}
 	if outcome == zone.Undecided {
 		if dryRun {
 			return nil
 		}
 		outcome = s.awaitTurn(claims)
+		s.now = s.engine.Now()
 		if outcome != zone.Admitted && s.HTTP.Context().Err() != nil {
 			return ClientLeft
 		}
@@ -98,6 +100,7 @@ func (s *RequestState) conclude(claims []zone.Claim, lines []*Line, outcome zone
 // delay holds back an admitted request. A client that leaves meanwhile gets no refund.
 func (s *RequestState) delay(wait clock.Duration, by *Line, settings *Settings) *Refusal {
 	refused := s.engine.Sleep(s.HTTP.Context(), wait)
+	s.now = s.engine.Now()
 	if refused != nil && errors.Is(refused.Cause, ErrWaitingRoomFull) {
 		s.refund()
 		s.setResult(zone.Req, zone.Rejected)

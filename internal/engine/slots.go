@@ -2,7 +2,6 @@ package engine
 
 import (
 	"github.com/caddylimits/caddy-limits/internal/algo"
-	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -10,15 +9,14 @@ import (
 func (s *RequestState) takeSlots(lines []*Line, settings *Settings) *Refusal {
 	from := len(s.claims)
 	for _, l := range lines {
-		now := s.engine.Now()
-		c, refused := s.addClaim(l, settings, len(s.claims), now)
+		c, refused := s.addClaim(l, settings, len(s.claims))
 		if refused != nil {
 			return refused
 		}
 		if c == nil {
 			continue
 		}
-		if s.takeSlot(l, c, now) {
+		if s.takeSlot(l, c) {
 			s.report(l, c, settings)
 			continue
 		}
@@ -27,7 +25,7 @@ func (s *RequestState) takeSlots(lines []*Line, settings *Settings) *Refusal {
 		if l.QueueLength > 0 && s.HTTP.Context().Err() != nil {
 			return ClientLeft
 		}
-		c.Outcome, c.At = zone.Refused, max(c.At, now) // a full queue refuses without asking the ledger
+		c.Outcome, c.At = zone.Refused, max(c.At, s.now) // a full queue refuses without asking the ledger
 		c.Count()
 		s.report(l, c, settings)
 		kind := &settings.Kinds[zone.Conn]
@@ -37,29 +35,30 @@ func (s *RequestState) takeSlots(lines []*Line, settings *Settings) *Refusal {
 }
 
 // takeSlot reports whether the claim got a slot. It waits for one if the line has a queue.
-func (s *RequestState) takeSlot(l *Line, c *zone.Claim, now clock.Time) bool {
+func (s *RequestState) takeSlot(l *Line, c *zone.Claim) bool {
 	most := c.Limit
 	if c.Covered && l.Adapts() { // an outer block's slot serves only if it is within this line's cap
-		c.Covered = c.Level <= s.capOf(l, c, most, now).Level()
+		c.Covered = c.Level <= s.capOf(l, c, most).Level()
 	}
 	if c.Covered {
 		return true
 	}
 	if l.QueueLength == 0 || c.DryRun || most == 0 {
-		return s.acquire(l, c, most, now)
+		return s.acquire(l, c, most)
 	}
-	if !c.Zone.Queued(&c.Key) && s.acquire(l, c, most, now) {
+	if !c.Zone.Queued(&c.Key) && s.acquire(l, c, most) {
 		return true
 	}
 	s.releaseOuterSlots(c)
 	return s.engine.Waiter.Queue(s.HTTP.Context(), c, l.QueueLength, l.QueueTimeout, func() bool {
-		return s.acquire(l, c, most, s.engine.Now())
+		s.now = s.engine.Now()
+		return s.acquire(l, c, most)
 	})
 }
 
-func (s *RequestState) acquire(l *Line, c *zone.Claim, most algo.Cost, now clock.Time) bool {
-	c.Limit = s.capOf(l, c, most, now)
-	return s.engine.Ledger.Acquire(now, c) == zone.Admitted
+func (s *RequestState) acquire(l *Line, c *zone.Claim, most algo.Cost) bool {
+	c.Limit = s.capOf(l, c, most)
+	return s.engine.Ledger.Acquire(s.now, c) == zone.Admitted
 }
 
 // releaseOuterSlots gives back what outer blocks took on the key of a claim that is about to

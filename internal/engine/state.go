@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/throttle"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -24,10 +25,18 @@ type RequestState struct {
 	// claims are those made so far, and lines[i] made claims[i].
 	claims []zone.Claim
 	lines  []*Line
+	// now is when the request met the present scope's limits, or last stopped waiting for them.
+	now clock.Time
+	// lastKey made the last claim's key, if that was in the present scope. Lines often share a key.
+	lastKey *variables.Key
 	// finalClaims is how many of them paid for work that has been done, and so are never refunded.
 	finalClaims int
 	// severities has that of each kind's worst result so far.
 	severities [3]uint8
+
+	// frames[:depth] are those of the blocks that the request is in. They are here to keep the stack small.
+	frames []*Frame
+	depth  int
 
 	inherited []inheritedSettings
 	merged    []Settings // the storage of those that are worked out for this request
@@ -99,7 +108,11 @@ func (s *RequestState) Withdraw() {
 // release gives back what the claims of one kind hold, starting at the claim with index from.
 func (s *RequestState) release(from int, kind zone.Kind) {
 	for i := from; i < len(s.claims); i++ {
-		if c := &s.claims[i]; c.Held && c.Zone.Kind == kind {
+		switch c := &s.claims[i]; {
+		case !c.Held || c.Zone.Kind != kind:
+		case kind == zone.Conn && !c.Zone.Shared: // a local slot has no age, and the clock is slow to read
+			s.engine.Ledger.Release(s.now, c)
+		default:
 			s.engine.Ledger.Release(s.engine.Now(), c)
 		}
 	}
@@ -109,7 +122,7 @@ func (s *RequestState) recycle() {
 	s.owner.Store(0)
 	s.Reset()
 	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
-	s.engine, s.finalClaims, s.severities = nil, 0, [3]uint8{}
+	s.engine, s.lastKey, s.finalClaims, s.severities = nil, nil, 0, [3]uint8{}
 	states.Put(s)
 }
 

@@ -79,6 +79,13 @@ func (e *Engine) declare(declared config.Zone) (*Zone, error) {
 	return z, nil
 }
 
+// keyID is all that a compiled key depends on. Zones that agree in it share one, so that a request
+// works it out once.
+type keyID struct {
+	text     string
+	grouping variables.Grouping
+}
+
 func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
 	z := &Zone{Declared: declared, Index: len(e.zones), nameVar: declared.Name, Zone: zone.Zone{
 		Name:        declared.Name,
@@ -89,9 +96,13 @@ func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
 		SyncEvery:   clock.FromStd(time.Duration(declared.SyncEvery)),
 	}}
 	grouping := variables.Grouping{IPv4: int(declared.IPv4Prefix), IPv6: int(declared.IPv6Prefix)}
-	if z.Key, err = e.Variables.CompileKey(declared.Key, grouping); err != nil {
-		return nil, err
+	key := keyID{declared.Key, grouping}
+	if e.keys[key] == nil {
+		if e.keys[key], err = e.Variables.CompileKey(key.text, key.grouping); err != nil {
+			return nil, err
+		}
 	}
+	z.Key = e.keys[key]
 	z.Rate, _ = config.Rate(declared.Rate)
 	limit, _ := config.Whole(declared.Limit)
 	z.Limit = algo.Cost(limit)
