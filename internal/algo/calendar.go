@@ -28,12 +28,23 @@ type Calendar struct {
 	latest atomic.Pointer[period]
 }
 
-type period struct{ start, end, recheck clock.Time }
+type period struct{ previous, start, end, recheck clock.Time }
 
 // Bounds returns the start and end of the period that holds now.
 func (c *Calendar) Bounds(now clock.Time) (start, end clock.Time) {
+	p := c.find(now)
+	return p.start, p.end
+}
+
+// Previous returns the start and end of the period before the one that holds now.
+func (c *Calendar) Previous(now clock.Time) (start, end clock.Time) {
+	p := c.find(now)
+	return p.previous, p.start
+}
+
+func (c *Calendar) find(now clock.Time) *period {
 	if p := c.latest.Load(); p != nil && p.start <= now && now < p.recheck {
-		return p.start, p.end
+		return p
 	}
 	var skew clock.Duration
 	if c.Skew != nil {
@@ -48,15 +59,18 @@ func (c *Calendar) Bounds(now clock.Time) (start, end clock.Time) {
 		first, months, days = first.AddDate(0, 0, 1-local.Day()), 1, 0
 	case Day:
 	}
-	start, end = c.dawn(first).Add(-skew), c.dawn(first.AddDate(0, months, days)).Add(-skew)
-	// Look again in a second, in case the wall clock is set.
-	c.latest.Store(&period{start, end, min(end, now.Add(clock.Second))})
-	return start, end
+	begins := func(later int) clock.Time {
+		return c.firstMoment(first.AddDate(0, later*months, later*days)).Add(-skew)
+	}
+	p := &period{previous: begins(-1), start: begins(0), end: begins(1)}
+	p.recheck = min(p.end, now.Add(clock.Second)) // in case the wall clock is set
+	c.latest.Store(p)
+	return p
 }
 
-// dawn returns the first moment of a local date. It searches, because daylight saving skips
+// firstMoment returns the first moment of a local date. It searches, because daylight saving skips
 // or repeats midnight in some places.
-func (c *Calendar) dawn(day time.Time) clock.Time {
+func (c *Calendar) firstMoment(day time.Time) clock.Time {
 	earliest := day.Unix() - secondsPerDay
 	offset := sort.Search(2*secondsPerDay, func(i int) bool {
 		return !date(time.Unix(earliest+int64(i), 0).In(c.Location)).Before(day)

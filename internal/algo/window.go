@@ -7,8 +7,12 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/clock"
 )
 
-// MaxLimit is the highest limit of a window.
-const MaxLimit = 2_000_000_000
+const (
+	// MaxLimit is the highest limit of a window, and the largest grant.
+	MaxLimit = 2_000_000_000
+	// MaxCount is the most that a window counts for one key. It fits in a stamp.
+	MaxCount Cost = 2 * MaxLimit
+)
 
 // Stamp is a number of requests and the time of the latest of them.
 // It is bytes so that it packs without padding.

@@ -17,7 +17,11 @@ import (
 const (
 	// batchSize is where a batch ends. bbolt writes a value's neighbours again with it.
 	batchSize = 32 << 10
-	banTag    = 0 // any other tag is one more than a number of stamps
+
+	// A record's tag is banTag, one more than its number of stamps, or firstKindTag plus its kind.
+	// Version 1 of the format has only the first two.
+	banTag       = 0
+	firstKindTag = 1 << 20
 )
 
 var errBadBatch = errors.New("a batch of records cannot be read")
@@ -44,9 +48,17 @@ func (e *encoder) add(record zone.Record) {
 	}
 	last := &e.batches[len(e.batches)-1]
 	batch := append(*last, record.Key[:]...)
-	if record.BannedUntil != 0 {
-		batch = binary.AppendVarint(append(batch, banTag), int64(record.BannedUntil.Sub(e.at.now)))
-	} else {
+	switch record.Kind {
+	case zone.BanRecord:
+		batch = binary.AppendVarint(append(batch, banTag), int64(record.Until.Sub(e.at.now)))
+	case zone.NameRecord:
+		batch = binary.AppendUvarint(batch, firstKindTag+uint64(record.Kind))
+		batch = append(binary.AppendUvarint(batch, uint64(len(record.Name))), record.Name...)
+	case zone.PreviousRecord, zone.GrantRecord, zone.LimitRecord:
+		batch = binary.AppendUvarint(batch, firstKindTag+uint64(record.Kind))
+		batch = binary.AppendVarint(batch, int64(record.Until.Sub(e.at.now)))
+		batch = binary.AppendUvarint(batch, uint64(record.Amount))
+	case zone.UseRecord:
 		batch = binary.AppendUvarint(batch, uint64(len(record.Stamps))+1)
 		previous := e.at.now
 		for _, stamp := range record.Stamps {
@@ -67,12 +79,19 @@ func decode(batch []byte, at moment, use func(zone.Record)) error {
 	for !r.failed && len(r.rest) > len(table.Key{}) {
 		var record zone.Record
 		r.rest = r.rest[copy(record.Key[:], r.rest):]
-		if tag := number(&r, binary.Uvarint); tag == banTag {
+		switch tag := number(&r, binary.Uvarint); {
+		case tag == banTag:
 			// If the clock was set back, a ban has no more left than it had then.
-			record.BannedUntil = max(1, min(made, at.now).Add(clock.Duration(number(&r, binary.Varint))))
-		} else {
+			record.Kind, record.Until = zone.BanRecord, min(made, at.now).Add(r.duration())
+		case tag < firstKindTag:
 			stamps = r.stamps(stamps[:0], tag-1, made)
 			record.Stamps = stamps
+		case tag == firstKindTag+uint64(zone.NameRecord):
+			record.Kind, record.Name = zone.NameRecord, r.text()
+		case tag >= firstKindTag+uint64(zone.PreviousRecord) && tag <= firstKindTag+uint64(zone.LimitRecord):
+			record.Kind, record.Until, record.Amount = zone.RecordKind(tag-firstKindTag), made.Add(r.duration()), r.count()
+		default:
+			r.failed = true
 		}
 		if !r.failed {
 			use(record)
@@ -95,12 +114,31 @@ func number[N int64 | uint64](r *reader, read func([]byte) (N, int)) N {
 	return n
 }
 
+func (r *reader) duration() clock.Duration { return clock.Duration(number(r, binary.Varint)) }
+
+func (r *reader) count() algo.Cost {
+	count := number(r, binary.Uvarint)
+	r.failed = r.failed || count > math.MaxUint32
+	return algo.Cost(count)
+}
+
+func (r *reader) text() string {
+	length := number(r, binary.Uvarint)
+	if length > uint64(len(r.rest)) {
+		r.failed = true
+		return ""
+	}
+	text := string(r.rest[:length])
+	r.rest = r.rest[length:]
+	return text
+}
+
 func (r *reader) stamps(stamps []algo.Stamp, n uint64, at clock.Time) []algo.Stamp {
 	for ; n > 0 && !r.failed; n-- {
-		at = at.Add(clock.Duration(number(r, binary.Varint)))
-		count := number(r, binary.Uvarint)
-		r.failed = r.failed || count == 0 || count > math.MaxUint32
-		stamps = append(stamps, algo.NewStamp(at, algo.Cost(count)))
+		at = at.Add(r.duration())
+		count := r.count()
+		r.failed = r.failed || count == 0
+		stamps = append(stamps, algo.NewStamp(at, count))
 	}
 	return stamps
 }

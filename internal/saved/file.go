@@ -17,10 +17,11 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // formatVersion must rise with any change that an older release would misread.
-const formatVersion = 1
+const formatVersion = 2
 
 // Besides this bucket there is one for each zone, named by its ID.
 var (
@@ -39,6 +40,8 @@ type extent struct {
 	Snapshot int64 `json:"snapshot"`
 	// Expires is the wall clock's time from which none of them matters.
 	Expires clock.Time `json:"expires"`
+	// Origin is one more than the zone's zone.Origin. Version 1 has none.
+	Origin zone.Origin `json:"origin,omitempty"`
 }
 
 func (e extent) empty() bool { return e.First == e.Next }
@@ -78,11 +81,10 @@ func createFile(path string) error {
 		return err
 	}
 	err = db.Update(func(tx *bolt.Tx) error {
-		meta, err := tx.CreateBucket(metaBucket)
-		if err != nil {
+		if _, err := tx.CreateBucket(metaBucket); err != nil {
 			return err
 		}
-		return errors.Join(meta.Put(versionKey, []byte(strconv.Itoa(formatVersion))), putIndex(tx, map[string]extent{}))
+		return putIndex(tx, map[string]extent{})
 	})
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
@@ -267,12 +269,14 @@ func (c change) apply(tx *bolt.Tx, name []byte) error {
 	return nil
 }
 
+// putIndex also marks the file with this version of the format, which includes all of version 1.
 func putIndex(tx *bolt.Tx, index map[string]extent) error {
 	text, err := json.Marshal(index)
 	if err != nil {
 		return err
 	}
-	return tx.Bucket(metaBucket).Put(indexKey, seal(metaBucket, indexKey, text))
+	meta := tx.Bucket(metaBucket)
+	return errors.Join(meta.Put(versionKey, []byte(strconv.Itoa(formatVersion))), meta.Put(indexKey, seal(metaBucket, indexKey, text)))
 }
 
 // isAt reports whether the file is still at its path. What is written to a deleted one is lost.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -83,7 +84,9 @@ func TestFilesThatAreRefusedUntouched(t *testing.T) {
 		edit func(*bolt.Tx) error
 		want error
 	}{
-		"newer":          {func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("2")) }, errNewer},
+		"newer": {func(tx *bolt.Tx) error {
+			return tx.Bucket(metaBucket).Put(versionKey, []byte(strconv.Itoa(formatVersion+1)))
+		}, errNewer},
 		"someone else's": {func(tx *bolt.Tx) error { return tx.DeleteBucket(metaBucket) }, errDamaged},
 		"no index":       {func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Delete(indexKey) }, errDamaged},
 		"lost zone":      {func(tx *bolt.Tx) error { return tx.DeleteBucket(quota) }, errDamaged},

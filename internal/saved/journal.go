@@ -3,6 +3,8 @@ package saved
 import (
 	"math"
 
+	"go.uber.org/zap"
+
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -46,30 +48,35 @@ type journal struct {
 	renewed moment
 	// stale asks for a snapshot, and coarse says that a log has been merged since the last one.
 	stale, coarse bool
-	// The latest stamp and the latest end of a ban since renewed.
-	lastStamp, lastBan clock.Time
+	// lastStamp is the latest stamp since renewed, and lastEnd the latest time at which any other record expires.
+	lastStamp, lastEnd clock.Time
 	scratch            []algo.Stamp
+
+	// evicted is the zone's count of evictions as last seen, lost how many counts have been dropped
+	// but not yet reported, and reported when that was last done.
+	evicted, lost uint64
+	reported      clock.Time
 }
 
 // snapshot is one in progress.
 type snapshot struct {
-	first      uint64 // its first batch
-	sizeBefore int64
-	size       int64
-	parts      int // how many are done
+	first       uint64 // its first batch
+	sizeBefore  int64
+	size        int64
+	done, parts int
 }
 
 // follow makes the journal save this config's view of the zone.
 func (j *journal) follow(z *zone.Zone, now clock.Time) {
 	if z.State != j.zone.State {
 		// The zone was removed and is back before its last write has succeeded.
-		for part := range j.zone.Parts() {
-			j.zone.Export(now, part, true, func(record zone.Record) { z.Restore(now, record) })
-		}
+		j.zone.Snapshot(now, 0, 1, func(record zone.Record) { z.Restore(now, record) })
+		z.SetOrigin(j.zone.Origin())
+		j.evicted = 0
 		z.Track(j.loaded)
 		j.stale = true
 	}
-	if keepsCounts(z) && !keepsCounts(j.zone) {
+	if z.IsQuota() && !j.zone.IsQuota() {
 		j.stale, j.loaded = true, j.loaded && !j.passedOver
 	}
 	j.zone = z
@@ -78,77 +85,115 @@ func (j *journal) follow(z *zone.Zone, now clock.Time) {
 // look notes whether the zone has something to save. A ban does not remember its length, but one
 // that began since the last look shows it by its end.
 func (j *journal) look(now clock.Time) {
-	j.wanted = j.wanted || keepsCounts(j.zone) || j.zone.LastBanEnd().Sub(j.looked) >= hour-clockSlack
+	j.wanted = j.wanted || j.zone.IsQuota() || j.zone.LastBanEnd().Sub(j.looked) >= hour-clockSlack
 	j.looked = now
 }
 
-// load gives the zone what the file holds of it, except for keys that it knows itself. It returns
-// how many records found no room.
-func (j *journal) load(f *file, at moment) (dropped uint64, err error) {
-	z, counts := j.zone, keepsCounts(j.zone)
-	*j = journal{zone: z, leaving: j.leaving, wanted: true, looked: j.looked, renewed: at, lastStamp: never, lastBan: never}
+// load gives the zone what the file holds of it, except for keys that it knows itself.
+func (j *journal) load(f *file, at moment) error {
+	z := j.zone
+	j.wanted, j.passedOver, j.snapshot = true, false, nil
+	j.renew(at)
 	z.Track(true)
-	evicted := z.Stats().Evicted
-	err = f.read(z.ID, func(batch []byte) error {
+	err := f.read(z.ID, func(batch []byte) error {
 		return decode(batch, at, func(record zone.Record) {
-			if !counts && record.BannedUntil == 0 {
+			if !z.IsQuota() && record.Kind != zone.BanRecord {
 				j.passedOver = true
-			} else if j.note(record); !z.Restore(at.now, record) {
-				dropped++
+				return
+			}
+			j.note(record)
+			if !z.Restore(at.now, record) {
+				j.lost++
 			}
 		})
 	})
-	j.loaded, j.unwritten.extent = err == nil, f.index[z.ID]
-	return dropped + z.Stats().Evicted - evicted, err
+	j.loaded, j.unwritten = err == nil, change{extent: f.index[z.ID]}
+	j.countEvictions()
+	return err
 }
 
+func (j *journal) renew(at moment) {
+	j.renewed, j.stale, j.coarse, j.lastStamp, j.lastEnd = at, false, false, never, never
+}
+
+// note keeps track of when the zone's records expire.
 func (j *journal) note(record zone.Record) {
-	if record.BannedUntil != 0 {
-		j.lastBan = max(j.lastBan, record.BannedUntil)
-	} else if n := len(record.Stamps); n > 0 {
+	switch n := len(record.Stamps); {
+	case n > 0:
 		j.lastStamp = max(j.lastStamp, record.Stamps[n-1].At())
+	case record.Kind == zone.PreviousRecord:
+		j.lastStamp = max(j.lastStamp, record.Until.Add(-hour))
+	case record.Until != 0:
+		j.lastEnd = max(j.lastEnd, record.Until)
 	}
 }
 
-// collect takes the zone's changes, and a step of any snapshot, into unwritten.
+// collect takes a step of any snapshot, and then the zone's changes, into unwritten.
 func (j *journal) collect(at moment) {
-	held := &j.unwritten
+	z, held := j.zone, &j.unwritten
 	if j.needsSnapshot(at) {
-		j.snapshot = &snapshot{first: held.Next, sizeBefore: held.Size}
-		j.renewed, j.stale, j.coarse, j.lastStamp, j.lastBan = at, false, false, never, never
+		j.snapshot = &snapshot{first: held.Next, sizeBefore: held.Size, parts: z.Parts()}
+		j.renew(at)
 	}
-	out, counts := encoder{at: at}, keepsCounts(j.zone)
-	var whole bool
+	out := encoder{at: at}
 	save := func(record zone.Record) {
-		if !counts && record.BannedUntil == 0 {
-			return
-		}
-		if !whole && !j.leaving && len(record.Stamps) > changedStamps {
-			j.scratch = append(j.scratch[:0], record.Stamps...)
-			record.Stamps, j.coarse = algo.Log{Stamps: j.scratch}.Coarsen(changedStamps).Stamps, true
-		}
-		j.note(record)
-		out.add(record)
-	}
-	var step int64
-	for part := range j.zone.Parts() {
-		before := out.size
-		whole = j.snapshot != nil && j.snapshot.parts == part && (step < snapshotStep || j.leaving)
-		if j.zone.Export(at.now, part, whole, save); whole {
-			step += out.size - before
-			j.snapshot.parts++
+		if z.IsQuota() || record.Kind == zone.BanRecord {
+			j.note(record)
+			out.add(record)
 		}
 	}
+	s := j.snapshot
+	if s != nil {
+		for ; s.done < s.parts && (out.size < snapshotStep || j.leaving); s.done++ {
+			z.Snapshot(at.now, s.done, s.parts, save)
+		}
+		s.size += out.size
+	}
+	changed := z.Changes(at.now, func(record zone.Record) { save(j.shortened(record)) })
+	if !changed && s == nil {
+		return
+	}
+	j.countEvictions()
 	held.batches = out.batches
 	held.Next += uint64(len(out.batches))
 	held.Size += out.size
 	held.Expires = max(held.Expires, j.expiry(at))
-	if s := j.snapshot; s != nil {
-		if s.size += step; s.parts == j.zone.Parts() {
-			held.First, held.Size, held.Snapshot, held.Expires = s.first, held.Size-s.sizeBefore, s.size, j.expiry(at)
-			j.snapshot = nil
-		}
+	held.Origin = z.Origin() + 1
+	if s != nil && s.done == s.parts {
+		held.First, held.Size, held.Snapshot, held.Expires = s.first, held.Size-s.sizeBefore, s.size, j.expiry(at)
+		j.snapshot = nil
 	}
+}
+
+// shortened merges a changed key's long log, unless this is the zone's last write.
+func (j *journal) shortened(record zone.Record) zone.Record {
+	if !j.leaving && j.zone.IsQuota() && len(record.Stamps) > changedStamps {
+		j.scratch = append(j.scratch[:0], record.Stamps...)
+		record.Stamps, j.coarse = algo.Log{Stamps: j.scratch}.Coarsen(changedStamps).Stamps, true
+	}
+	return record
+}
+
+// countEvictions adds the counts that the zone has dropped to lost. A shared zone's are still in its store.
+func (j *journal) countEvictions() {
+	evicted := j.zone.Stats().Evicted
+	if j.zone.IsQuota() && !j.zone.Shared {
+		j.lost += evicted - j.evicted
+	}
+	j.evicted = evicted
+}
+
+// reportLoss tells of lost counts at once, and then at most once a minute.
+func (j *journal) reportLoss(logger *zap.Logger, now clock.Time) {
+	if j.lost == 0 || now.Sub(j.reported) < complainEvery && !j.leaving {
+		return
+	}
+	logger.Error("saved counts were lost because the zone is too small; give it a larger size",
+		zap.String("zone", j.zone.Name), zap.Uint64("dropped", j.lost))
+	if j.zone.OnLoss != nil {
+		j.zone.OnLoss(j.lost)
+	}
+	j.lost, j.reported = 0, now
 }
 
 func (j *journal) needsSnapshot(at moment) bool {
@@ -163,14 +208,17 @@ func (j *journal) needsSnapshot(at moment) bool {
 
 // expiry returns the wall clock's time from which the noted records no longer matter.
 func (j *journal) expiry(at moment) clock.Time {
-	end := j.lastBan
-	if window := &j.zone.Window; keepsCounts(j.zone) && j.lastStamp >= window.Cutoff(at.now) {
+	end := j.lastEnd
+	if window := &j.zone.Window; j.zone.IsQuota() && j.lastStamp >= j.zone.KeptSince(at.now) {
 		start, last := window.Bounds(at.now)
 		switch {
 		case window.Mode == algo.ModeLog:
 			last = j.lastStamp.Add(window.Length)
 		case window.Mode == algo.ModeCounter && j.lastStamp >= start:
 			last = last.Add(window.Length)
+		case window.Calendar != nil && j.lastStamp >= start: // it is kept through the next window
+			next := algo.Calendar{Unit: window.Calendar.Unit, Location: window.Calendar.Location, Skew: window.Calendar.Skew}
+			_, last = next.Bounds(last)
 		}
 		end = max(end, last)
 	}

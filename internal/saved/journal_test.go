@@ -183,9 +183,9 @@ func TestTheFileIsBoundedAsTheZoneIs(t *testing.T) {
 	}
 	p = p.restart(0)
 	p.expect(open(), -1, 100, 0)
-	p.now.Add(12 * hour)
+	p.now.Add(36 * hour)
 	if p.flush(); len(p.file.index) > 0 {
-		t.Errorf("the next day the file still has %v", p.file.index)
+		t.Errorf("after the next day the file still has %v", p.file.index)
 	}
 }
 
@@ -238,7 +238,9 @@ func TestAZoneThatHasShrunkSaysSo(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	at := moment{now: noon, skew: hour}
 	seed := encoder{at: at}
-	seed.add(zone.Record{Key: key(1), BannedUntil: noon.Add(day)})
+	seed.add(zone.Record{Kind: zone.BanRecord, Key: key(1), Until: noon.Add(day)})
+	seed.add(zone.Record{Kind: zone.GrantRecord, Key: key(1), Until: noon.Add(day), Amount: 7})
+	seed.add(zone.Record{Kind: zone.NameRecord, Key: key(1), Name: "acme"})
 	seed.add(zone.Record{Key: key(2)})
 	seed.add(zone.Record{Key: key(3), Stamps: []algo.Stamp{algo.NewStamp(noon.Add(-minute), 2), algo.NewStamp(noon, algo.MaxLimit)}})
 	f.Add(seed.batches[0])

@@ -20,7 +20,7 @@ import (
 
 const (
 	// hour is the shortest window or ban that is saved.
-	hour = 3600 * clock.Second
+	hour = zone.ShortestQuota
 	// interval leaves a write more than half of the second that a crash may lose.
 	interval = 400 * time.Millisecond
 	// lockWait lets a Caddy that is exiting finish.
@@ -29,12 +29,12 @@ const (
 	complainEvery = 60 * clock.Second
 )
 
-func leftToStore(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
+// isMirror reports whether a store judges all of the zone's requests. What this node knows of such a
+// zone is saved if the file can be had, and nothing fails if it cannot.
+func isMirror(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
 
-func keepsCounts(z *zone.Zone) bool { return z.Kind == zone.Window && z.Window.Length >= hour }
-
-// KeepsBan reports whether a ban of that length in the zone is saved.
-func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !leftToStore(z) }
+// KeepsBan reports whether a ban of that length in the zone needs the file.
+func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !isMirror(z) }
 
 // Keeper saves the zones of all of a process's configs in one file. It has the file open, and
 // locked, only while there is something to save. It is safe for concurrent use.
@@ -68,20 +68,21 @@ func NewKeeper(path string) *Keeper {
 
 // Hold is one config's zones, which are saved until Close.
 type Hold struct {
-	keeper    *Keeper
-	zones     map[string]*zone.Zone
-	needsFile bool
-	logger    *zap.Logger
+	keeper      *Keeper
+	zones       map[string]*zone.Zone
+	needsFile   bool
+	onlyMirrors bool
+	logger      *zap.Logger
 }
 
 // Open starts to save a config's zones, which must be open, and loads those that no other hold
 // has. longBans says that the config has a line for which KeepsBan holds.
 func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*Hold, error) {
-	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, logger: logger}
+	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, onlyMirrors: true, logger: logger}
 	for _, z := range zones {
-		if !leftToStore(z) {
-			h.zones[z.ID], h.needsFile = z, h.needsFile || keepsCounts(z)
-		}
+		h.zones[z.ID] = z
+		h.needsFile = h.needsFile || z.IsQuota() && !isMirror(z)
+		h.onlyMirrors = h.onlyMirrors && isMirror(z)
 	}
 	if len(h.zones) == 0 || k.join(h) {
 		return h, nil
@@ -95,7 +96,11 @@ func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*H
 	k.holdsMu.Lock()
 	k.holds = append(k.holds, h)
 	k.holdsMu.Unlock()
-	k.review(k.clock().now)
+	now := k.clock().now
+	k.review(now)
+	for id := range h.zones {
+		k.journals[id].reportLoss(logger, now)
+	}
 	if !k.running {
 		k.running = true
 		go k.run()
@@ -109,7 +114,7 @@ func (k *Keeper) join(h *Hold) bool {
 	defer k.holdsMu.Unlock()
 	covered := slices.ContainsFunc(k.holds, func(other *Hold) bool {
 		for id, z := range h.zones {
-			if known := other.zones[id]; known == nil || keepsCounts(z) && !keepsCounts(known) {
+			if known := other.zones[id]; known == nil || z.IsQuota() && !known.IsQuota() {
 				return false
 			}
 		}
@@ -129,9 +134,11 @@ func (k *Keeper) loadHold(h *Hold) error {
 		if len(k.journals) == 0 { // otherwise requests are being served, and may wait with us
 			wait = k.lockWait
 		}
-		if err := k.open(wait); errors.Is(err, errInUse) && !h.needsFile {
+		switch err := k.open(wait); {
+		case err == nil, h.onlyMirrors:
+		case errors.Is(err, errInUse) && !h.needsFile:
 			h.logger.Warn("bans that operators set will not be loaded or saved", zap.Error(explain(k.path, err)))
-		} else if err != nil {
+		default:
 			return err
 		}
 	}
@@ -139,11 +146,14 @@ func (k *Keeper) loadHold(h *Hold) error {
 	for id, z := range h.zones {
 		j := k.journals[id]
 		if j == nil {
-			j = &journal{zone: z, looked: at.now}
+			j = &journal{zone: z, looked: at.now, evicted: z.Stats().Evicted}
+			if k.file != nil {
+				restoreOrigin(z, k.file.index[id])
+			}
 		} else if j.leaving || remembersMore(z, j.zone, at.now) {
 			j.follow(z, at.now)
 		}
-		if err := k.load(j, at, h.logger); err != nil {
+		if err := k.load(j, at); err != nil {
 			return err
 		}
 		loaded[id] = j
@@ -224,7 +234,7 @@ func (k *Keeper) review(now clock.Time) {
 }
 
 func remembersMore(z, other *zone.Zone, now clock.Time) bool {
-	return keepsCounts(z) && (!keepsCounts(other) || z.Window.Cutoff(now) < other.Window.Cutoff(now))
+	return z.IsQuota() && (!other.IsQuota() || z.KeptSince(now) < other.KeptSince(now))
 }
 
 // save brings the file up to date.
@@ -243,6 +253,7 @@ func (k *Keeper) save() error {
 			if j.loaded {
 				j.collect(k.clock())
 			}
+			j.reportLoss(k.logger, at.now)
 		}
 		if err := k.write(at); err != nil {
 			return err
@@ -266,12 +277,12 @@ func (k *Keeper) prepare(at moment) error {
 		k.close()
 	}
 	if k.file == nil && k.inUse() {
-		if err := k.open(0); err != nil {
+		if err := k.open(0); err != nil && k.isNeeded() {
 			return err
 		}
 	}
 	for _, j := range k.journals {
-		if err := k.load(j, at, k.logger); err != nil {
+		if err := k.load(j, at); err != nil {
 			return err
 		}
 	}
@@ -279,17 +290,22 @@ func (k *Keeper) prepare(at moment) error {
 }
 
 // load loads a zone that is not yet loaded, if it has something to save or the file has something of it.
-func (k *Keeper) load(j *journal, at moment, logger *zap.Logger) error {
+func (k *Keeper) load(j *journal, at moment) error {
 	j.look(at.now)
 	if k.file == nil || j.loaded || !j.wanted && k.file.index[j.zone.ID].Expires <= at.wall() {
 		return nil
 	}
-	dropped, err := j.load(k.file, at)
-	if dropped > 0 {
-		logger.Warn("the zone is too small for all that was saved of it; give it a larger size",
-			zap.String("zone", j.zone.Name), zap.Uint64("dropped", dropped))
+	return j.load(k.file, at)
+}
+
+// restoreOrigin tells a zone that is about to be loaded where its saved counts came from.
+func restoreOrigin(z *zone.Zone, held extent) {
+	switch {
+	case held.Origin > 0:
+		z.SetOrigin(held.Origin - 1)
+	case !held.empty() && z.SyncEvery > 0: // version 1 saved such a zone's picture of the store
+		z.SetOrigin(zone.Mirrored)
 	}
-	return err
 }
 
 // write stores what has been collected, and drops the expired data of zones that are not loaded.
@@ -317,6 +333,16 @@ func (k *Keeper) write(at moment) error {
 func (k *Keeper) inUse() bool {
 	for _, j := range k.journals {
 		if j.wanted {
+			return true
+		}
+	}
+	return k.needsFile
+}
+
+// isNeeded is inUse without the mirrors.
+func (k *Keeper) isNeeded() bool {
+	for _, j := range k.journals {
+		if j.wanted && !isMirror(j.zone) {
 			return true
 		}
 	}

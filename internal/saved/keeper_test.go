@@ -15,15 +15,12 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-func TestOnlyWhatIsLongAndLocalMakesAFile(t *testing.T) {
+func TestOnlyWhatIsLongMakesAFile(t *testing.T) {
 	p := firstRun(t)
-	short, rate, exact := p.sliding("short", hour-1), p.rate("rate"), p.quota("exact")
-	exact.Shared = true
-	h := p.hold(short, rate, exact)
+	short, rate := p.sliding("short", hour-1), p.rate("rate")
+	h := p.hold(short, rate)
 	p.charge(short, 1, 1)
-	p.charge(exact, 1, 1)
 	p.ban(rate, 1, 59*minute)
-	p.ban(exact, 2, day)
 	must(t, h.Close())
 	if _, err := os.Stat(filepath.Dir(p.path)); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("the folder was made: %v", err)
@@ -207,7 +204,7 @@ func TestAnUnnamedZoneStaysUntilItExpires(t *testing.T) {
 		"log":     {func(*process) algo.Window { return algo.Window{Length: 5 * hour} }, 0, 5 * hour},
 		"fixed":   {func(*process) algo.Window { return algo.Window{Mode: algo.ModeFixed, Length: day} }, 0, 12 * hour},
 		"counter": {func(*process) algo.Window { return algo.Window{Mode: algo.ModeCounter, Length: day} }, 0, 36 * hour},
-		"week":    {func(p *process) algo.Window { return p.calendar(algo.Week, 7) }, 0, 4*day + 12*hour},
+		"week":    {func(p *process) algo.Window { return p.calendar(algo.Week, 7) }, 0, 11*day + 12*hour},
 		"ban":     {func(*process) algo.Window { return algo.Window{Length: hour} }, 9 * day, 9 * day},
 	} {
 		t.Run(name, func(t *testing.T) {

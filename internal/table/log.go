@@ -14,8 +14,9 @@ import (
 // out, the live ones are copied to a new arena.
 
 const (
-	stampSize  = len(algo.Stamp{})
-	longestLog = 1 << 15
+	stampSize    = len(algo.Stamp{})
+	longestLog   = 1 << 15
+	longestArena = 1 << 27 // an entry has no more bits for its block's start
 	// With fewer stamps, a steady client's requests would be pushed forward faster than they expire.
 	coarsestLog = 8
 )
@@ -146,7 +147,30 @@ func (t *Table) move(e *Entry, log algo.Log, capacity int) {
 	e.setBlock(block{start: start, cap: capacity, len: copy(t.arena[start:], log.Stamps)}, log.Total)
 }
 
-func (t *Table) arenaRoom() int { return max(0, t.size-len(t.entries)*entrySize) / stampSize }
+// copyLog gives the entry a copy of a log from another table, growing the arena to hold it.
+func (t *Table) copyLog(e *Entry, log algo.Log) {
+	capacity := 1 << bits.Len(uint(len(log.Stamps)-1))
+	if len(t.arena)+capacity > longestArena {
+		t.Update(e, log.Coarsen(1))
+		t.Coarsened++
+		return
+	}
+	t.arena = slices.Grow(t.arena, capacity)
+	t.move(e, log, capacity)
+}
+
+// giveUpBlock frees the entry's part of the arena, by merging or forgetting its log.
+func (t *Table) giveUpBlock(e *Entry) {
+	if t.shape.KeepCounts {
+		t.Update(e, t.Log(e).Coarsen(1))
+		t.Coarsened++
+	} else {
+		t.Update(e, algo.Log{})
+		t.Evicted++
+	}
+}
+
+func (t *Table) arenaRoom() int { return max(0, t.shape.Size-len(t.entries)*entrySize) / stampSize }
 
 func (t *Table) fitArena() {
 	if cap(t.arena) > t.arenaRoom() {
@@ -156,7 +180,7 @@ func (t *Table) fitArena() {
 
 // compact copies the live logs to a new arena. A quarter of the room stays free, to pay for the
 // copying. If the logs do not fit in the rest, the longest are halved until they do, and past the
-// coarsest useful length the least used are forgotten, never that of spare.
+// coarsest useful length the least used give up their blocks, never spare.
 func (t *Table) compact(cutoff clock.Time, wanted int, spare *Entry) {
 	var logs []*Entry
 	for e := range t.All() {
@@ -180,13 +204,12 @@ func (t *Table) compact(cutoff clock.Time, wanted int, spare *Entry) {
 	}
 	if needed > room*3/4 {
 		slices.SortFunc(logs, func(a, b *Entry) int {
-			return cmp.Or(cmp.Compare(Flags(a.meta)&Refused, Flags(b.meta)&Refused), cmp.Compare(a.value[0].Count(), b.value[0].Count()))
+			return cmp.Or(cmp.Compare(a.value[0].Count(), b.value[0].Count()), cmp.Compare(Flags(a.meta)&Refused, Flags(b.meta)&Refused))
 		})
 		for _, e := range logs {
 			if e != spare && needed > room*3/4 {
 				needed -= blockFor(e)
-				t.Update(e, algo.Log{})
-				t.Evicted++
+				t.giveUpBlock(e)
 			}
 		}
 	}

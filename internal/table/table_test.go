@@ -31,7 +31,7 @@ func TestTableAgreesWithAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var table Table
 		size := rapid.IntRange(2<<10, 8<<10).Draw(t, "size")
-		table.Resize(size, false, byNumber)
+		table.Resize(Shape{Size: size}, byNumber)
 		model, random := map[name]int64{}, seeded(t)
 		// Whatever making room removes must be worth no more than anything that it keeps.
 		reconcile := func() {
@@ -57,7 +57,7 @@ func TestTableAgreesWithAMap(t *testing.T) {
 			switch action := random.IntN(201); {
 			case action == 200:
 				size = rapid.IntRange(2<<10, 8<<10).Draw(t, "size")
-				table.Resize(size, false, byNumber)
+				table.Resize(Shape{Size: size}, byNumber)
 				reconcile()
 			case e != nil && action < 60:
 				table.Delete(e)
@@ -82,7 +82,7 @@ func TestTableAgreesWithAMap(t *testing.T) {
 func TestPinnedEntriesAreNeverDropped(t *testing.T) {
 	var table Table
 	pinned := func(*Entry) int64 { return Pinned }
-	table.Resize(8<<10, false, pinned)
+	table.Resize(Shape{Size: 8 << 10}, pinned)
 	n := 0
 	for ; !table.Crowded() || table.MakeRoom(pinned); n++ {
 		key := numbered(n)
@@ -91,7 +91,7 @@ func TestPinnedEntriesAreNeverDropped(t *testing.T) {
 	if n != table.Cap() {
 		t.Fatalf("held %d of %d", n, table.Cap())
 	}
-	table.Resize(2<<10, false, pinned)
+	table.Resize(Shape{Size: 2 << 10}, pinned)
 	for i := range n {
 		if key := numbered(i); table.Find(key.Hash(), &key, Use) == nil {
 			t.Fatalf("entry %d is gone", i)
@@ -105,7 +105,7 @@ func TestLogsLoseNoRequest(t *testing.T) {
 		var table Table
 		size := rapid.IntRange(2<<10, 16<<10).Draw(t, "size")
 		keep := func(*Entry) int64 { return 1 }
-		table.Resize(size, true, keep)
+		table.Resize(Shape{Size: size, Logs: true}, keep)
 		made, random := map[Key][]clock.Time{}, seeded(t)
 		keys, length := 1+random.IntN(30), clock.Duration(1+random.Int64N(50_000))
 		now := clock.Time(1_000_000)

@@ -15,7 +15,7 @@ func (s *State) banLeft(at position, key *table.Key, now clock.Time) clock.Durat
 	if now >= s.LastBanEnd() {
 		return 0
 	}
-	if e := at.shard.Find(at.hash, key, table.Ban); e != nil {
+	if e := at.find(key, table.Ban); e != nil {
 		return e.Until().Sub(now)
 	}
 	return 0
@@ -25,7 +25,7 @@ func (s *State) banLeft(at position, key *table.Key, now clock.Time) clock.Durat
 // so they may take only half of a shard: a flood of them must not shut out new clients.
 func (z *Zone) ban(at position, key *table.Key, now, until clock.Time) bool {
 	sh := at.shard
-	e := sh.Find(at.hash, key, table.Ban)
+	e := at.find(key, table.Ban)
 	if e == nil && until <= now {
 		return true
 	}
@@ -60,8 +60,7 @@ func (sh *shard) recountBans(now clock.Time) bool {
 
 // Ban implements Ledger.
 func (Local) Ban(now clock.Time, z *Zone, key table.Key, duration clock.Duration) error {
-	at := z.locate(&key)
-	at.shard.Lock()
+	at := z.lock(&key)
 	defer at.shard.Unlock()
 	if duration == 0 && z.banLeft(at, &key, now) > 0 {
 		z.noteUndone(at.shard, key)

@@ -17,14 +17,15 @@ type Claim struct {
 	Limit algo.Cost
 	// DelayAbove is the most that it may have used for the request not to be delayed.
 	DelayAbove algo.Cost
-	Cost       algo.Cost
+	// Cost is 0 for a free request, which only a ban refuses.
+	Cost algo.Cost
 	// Credit is what the request has already put on this key, in an outer block.
 	Credit algo.Cost
 	// Charge is what admission adds: the cost, less what other lines charge this key. Follow sets it.
 	Charge algo.Cost
 	// Ban is how long going over the limit bans the key.
 	Ban clock.Duration
-	// Tentative claims hold their cost as pending until Settle says whether they count.
+	// Tentative claims hold their cost as pending until Confirm or Release.
 	Tentative bool
 	DryRun    bool
 	// WantsReset asks for Verdict.Reset.
@@ -33,7 +34,7 @@ type Claim struct {
 	Covered bool
 	// Held is set while the ledger holds a charge, a pending cost or a slot for the claim.
 	Held bool
-	// Ticket is the ledger's own, to find again what it holds.
+	// Ticket is for the ledger to find again what it holds.
 	Ticket uint64
 
 	Verdict
@@ -46,9 +47,13 @@ type Verdict struct {
 	Outcome Outcome
 	// Onset says what began with this request.
 	Onset Onset
+	// WantsName asks for a call of Ledger.Name.
+	WantsName bool
+	// Granted is what an operator has added to the key's limit.
+	Granted algo.Cost
 	// At is when the claim was judged.
 	At clock.Time
-	// Level is the key's use with this request, in millionths of a request.
+	// Level is the key's use with this request.
 	Level algo.Level
 	// Wait is an admitted request's delay, or how long a refused one should stay away,
 	// which may be clock.Never.
@@ -68,7 +73,7 @@ const (
 	Refused
 )
 
-// Onset is a set of things that are reported once an episode, not once a request.
+// Onset is a set of states that a key or zone has just entered. They are reported then, and not for each request.
 type Onset uint8
 
 // The onsets.
@@ -76,7 +81,7 @@ const (
 	NearLimit Onset = 1 << iota
 	OverLimit
 	Banned
-	// Full means that the zone dropped live keys, coarsened logs or refused for want of room.
+	// Full means that the zone dropped live keys, coarsened logs or refused for lack of room.
 	Full
 )
 
@@ -111,12 +116,15 @@ func (c *Claim) Result() Result {
 	return result
 }
 
+// Allowance returns the key's limit with its grant.
+func (c *Claim) Allowance() algo.Cost { return c.Limit + c.Granted }
+
 // Remaining returns how many more requests the key may make at once.
 func (c *Claim) Remaining() algo.Cost {
 	if c.Outcome != Admitted {
 		return 0
 	}
-	return max(0, c.Limit.Level()-c.Level).Requests()
+	return max(0, c.Allowance().Level()-c.Level).Requests()
 }
 
 // Follow makes a zone charge a request once, though each line's own limit is checked. judged are
@@ -130,9 +138,10 @@ func (c *Claim) Follow(judged, beside []Claim, now clock.Time) {
 			if c.Tentative || !prior.Tentative {
 				paid += prior.Charge
 			}
-			// What others have used since then stands behind this request, not before it.
-			if c.Covered = c.Cost <= paid && prior.Level <= c.Limit.Level(); c.Covered {
-				c.Verdict = Verdict{At: now, Level: prior.Level, Reset: prior.Reset, Wait: max(0, c.delay(prior.Level)-(now.Sub(prior.At)))}
+			// The request is judged by the level that it met, so later requests do not count against it.
+			c.Covered = c.Cost <= paid && prior.Level <= (c.Limit+prior.Granted).Level()
+			if c.Covered {
+				c.Verdict = Verdict{At: now, Granted: prior.Granted, Level: prior.Level, Reset: prior.Reset, Wait: max(0, c.delay(prior.Level)-(now.Sub(prior.At)))}
 			}
 		}
 	}
@@ -149,33 +158,8 @@ func (c *Claim) SameKey(other *Claim) bool { return c.Zone == other.Zone && c.Ke
 
 // delay returns how long a request waits that brings the key to level.
 func (c *Claim) delay(level algo.Level) clock.Duration {
-	if over := level - c.DelayAbove.Level(); over > 0 && c.Zone.Kind == Req {
+	if over := level - c.DelayAbove.Level(); over > 0 && c.Zone.Kind == Req && c.Cost > 0 {
 		return c.Rate.Wait(over)
 	}
 	return 0
 }
-
-// Ledger keeps the zones' books. Local keeps them in this process; a store shares them.
-type Ledger interface {
-	// Decide judges limit_req and limit_window claims together and fills in their verdicts.
-	// Unless all are admitted, none is charged.
-	Decide(now clock.Time, claims []Claim) Outcome
-	// Acquire judges a limit_conn claim, and takes a slot if it is admitted.
-	Acquire(now clock.Time, claim *Claim) Outcome
-	// Release gives back what is held for a claim: a charge, a pending cost or a slot.
-	Release(now clock.Time, claim *Claim)
-	// Confirm turns a tentative claim's pending cost into a charge.
-	Confirm(now clock.Time, claim *Claim)
-
-	// Inspect returns what the zone knows of a key.
-	Inspect(now clock.Time, zone *Zone, key table.Key) (Usage, error)
-	// Reset forgets what a key has used, and lifts its ban. Slots in use stay taken.
-	Reset(now clock.Time, zone *Zone, key table.Key) error
-	// Ban refuses a key for the duration; 0 lifts its ban.
-	Ban(now clock.Time, zone *Zone, key table.Key, duration clock.Duration) error
-}
-
-// Local is the ledger of one process.
-type Local struct{}
-
-var _ Ledger = Local{}

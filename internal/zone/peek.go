@@ -1,6 +1,8 @@
 package zone
 
 import (
+	"cmp"
+
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
@@ -16,19 +18,22 @@ func (c *Claim) Peek(ledger Ledger, now clock.Time) {
 			return
 		}
 	}
-	c.position = c.Zone.locate(&c.Key)
-	c.position.shard.Lock()
+	c.position = c.Zone.lock(&c.Key)
 	defer c.position.shard.Unlock()
 	c.judge(now)
+	c.findReset(now)
 }
 
-// estimate judges the claim by a store's summary, which does not say when a window has room again.
+// estimate judges the claim by a store's summary.
 func (c *Claim) estimate(usage Usage, now clock.Time) {
-	c.Verdict = Verdict{At: now}
+	c.Verdict = Verdict{At: now, Granted: usage.Granted, Reset: usage.Reset}
 	if c.Zone.Kind == Req {
 		c.JudgeBucket(algo.Level(usage.Used * float64(algo.Request)))
-	} else if c.Level = (algo.Cost(usage.Used) + c.Cost).Level(); c.Level > c.Limit.Level() {
-		c.Outcome, c.Wait = Refused, clock.Never
+	} else {
+		c.Level = (algo.Cost(usage.Used) + c.Cost).Level()
+		if c.Level > c.Allowance().Level() && c.Cost > 0 {
+			c.Outcome, c.Wait = Refused, cmp.Or(usage.Reset, clock.Never)
+		}
 	}
 	if usage.BanLeft > 0 {
 		c.Overrule(usage.BanLeft)
@@ -37,8 +42,7 @@ func (c *Claim) estimate(usage Usage, now clock.Time) {
 
 // QueueLength returns how many requests wait on the key.
 func (s *State) QueueLength(key *table.Key) int {
-	sh := s.locate(key).shard
-	sh.Lock()
+	sh := s.lock(key).shard
 	defer sh.Unlock()
 	if q := sh.queues[*key]; q != nil {
 		return q.length

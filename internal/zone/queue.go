@@ -15,17 +15,16 @@ type queue struct {
 	freed chan struct{}
 }
 
-// lookAgain bounds a wait for room that nothing announces: room freed on another node, by a
+// pollInterval bounds a wait for room that nothing announces: room freed on another node, by a
 // raised limit, or by a window that moves on.
-const lookAgain = 25 * time.Millisecond
+const pollInterval = 25 * time.Millisecond
 
 // Queued reports whether requests wait on the key. A newcomer must then join them.
 func (s *State) Queued(key *table.Key) bool {
 	if s.waiting.Load() == 0 {
 		return false
 	}
-	sh := s.locate(key).shard
-	sh.Lock()
+	sh := s.lock(key).shard
 	defer sh.Unlock()
 	return sh.queues[*key] != nil
 }
@@ -33,15 +32,14 @@ func (s *State) Queued(key *table.Key) bool {
 // Queue waits, first in, first out, until try succeeds. It reports false if longest requests
 // wait on the key already, or if ctx ends first.
 func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func() bool) bool {
-	sh := s.locate(&key).shard
-	q := sh.join(key, longest)
+	q := s.join(key, longest)
 	if q == nil {
 		return false
 	}
 	s.waiting.Add(1)
 	defer func() {
 		s.waiting.Add(-1)
-		sh.leave(key, q)
+		s.leave(key, q)
 	}()
 
 	select {
@@ -53,7 +51,7 @@ func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func(
 	for !try() {
 		select {
 		case <-q.freed:
-		case <-time.After(lookAgain):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return false
 		}
@@ -64,8 +62,7 @@ func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func(
 // Wake tells the first request that waits on the key to try again.
 func (s *State) Wake(key *table.Key) {
 	if s.waiting.Load() > 0 {
-		sh := s.locate(key).shard
-		sh.Lock()
+		sh := s.lock(key).shard
 		sh.wake(key)
 		sh.Unlock()
 	}
@@ -83,28 +80,33 @@ func (sh *shard) wake(key *table.Key) {
 	}
 }
 
-func (sh *shard) join(key table.Key, longest int) *queue {
-	sh.Lock()
+func (s *State) join(key table.Key, longest int) *queue {
+	sh := s.lock(&key).shard
 	defer sh.Unlock()
 	q := sh.queues[key]
 	if longest == 0 || (q != nil && q.length >= longest) {
 		return nil
 	}
 	if q == nil {
-		if sh.queues == nil {
-			sh.queues = map[table.Key]*queue{}
-		}
 		q = &queue{turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
-		sh.queues[key] = q
+		sh.addQueue(key, q)
 	}
 	q.length++
 	return q
 }
 
-func (sh *shard) leave(key table.Key, q *queue) {
-	sh.Lock()
+func (s *State) leave(key table.Key, q *queue) {
+	sh := s.lock(&key).shard
 	defer sh.Unlock()
-	if q.length--; q.length == 0 {
+	q.length--
+	if q.length == 0 {
 		delete(sh.queues, key)
 	}
+}
+
+func (sh *shard) addQueue(key table.Key, q *queue) {
+	if sh.queues == nil {
+		sh.queues = map[table.Key]*queue{}
+	}
+	sh.queues[key] = q
 }

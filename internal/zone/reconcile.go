@@ -38,9 +38,8 @@ type StoreUsage struct {
 // claim's onsets, and Held if Local must hear of the claim's end.
 func (c *Claim) Mirror(now clock.Time, seen StoreUsage, earlier []Claim, outcome Outcome) {
 	z := c.Zone
-	c.position = z.locate(&c.Key)
+	c.position = z.lock(&c.Key)
 	sh := c.position.shard
-	sh.Lock()
 	defer sh.Unlock()
 
 	stale := seen.Stale() // under the lock, or a later answer could slip in first
@@ -76,8 +75,7 @@ func (c *Claim) Mirror(now clock.Time, seen StoreUsage, earlier []Claim, outcome
 
 // SetLevel replaces what a key of a limit_req zone has used.
 func (z *Zone) SetLevel(now clock.Time, key table.Key, used algo.Level) {
-	at := z.locate(&key)
-	at.shard.Lock()
+	at := z.lock(&key)
 	defer at.shard.Unlock()
 	z.setUse(at, &key, used, now)
 }
@@ -100,8 +98,8 @@ func (z *Zone) setUse(at position, key *table.Key, used algo.Level, now clock.Ti
 	log := sh.Expire(e, z.Window.Cutoff(now))
 	missing := used.Requests() - z.Window.Used(log, now)
 	if missing > 0 {
-		others := Claim{Zone: z, Key: *key, Charge: missing, position: at, entry: e}
-		others.record(now)
+		others := Claim{Zone: z, Key: *key, position: at, entry: e}
+		others.record(missing, now)
 	}
 	for missing < 0 && log.Total > 0 {
 		oldest := log.Stamps[0]
