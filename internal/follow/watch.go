@@ -1,16 +1,15 @@
-package addrlist
+package follow
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
-	"strings"
 	"time"
-
-	"github.com/caddylimits/caddy-limits/internal/textfile"
 )
 
 const (
-	// pollInterval is how often a live list's file is looked at. A poll costs
+	// pollInterval is how often a file is looked at. A poll costs
 	// one stat, and unlike change notifications it follows renames and symlinks
 	// at any depth and works on network and container mounts.
 	pollInterval = 250 * time.Millisecond
@@ -22,11 +21,10 @@ const (
 	busyPolls = 6
 )
 
-// Watch reloads the list whenever its file has changed and settled, until ctx
-// ends. It calls report once for each change, with the number of entries in
-// force and, if the last good list was kept, why.
-func (l *Live) Watch(ctx context.Context, report func(entries int, err error)) {
-	w := l.newWatcher(report)
+// Watch reads the file again whenever it has changed and settled, until ctx ends. It calls
+// report once for each change: with nil, or with the reason why the last good version was kept.
+func (f *File[T]) Watch(ctx context.Context, report func(error)) {
+	w := f.newWatcher(report)
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
@@ -39,25 +37,27 @@ func (l *Live) Watch(ctx context.Context, report func(entries int, err error)) {
 	}
 }
 
-type watcher struct {
-	live   *Live
-	report func(entries int, err error)
+type watcher[T any] struct {
+	file   *File[T]
+	report func(error)
 
 	latest       fileState
+	inPlace      bool // latest did not arrive whole, by a rename
 	pending      bool // latest has yet to be read
 	reported     bool // that latest cannot be read
 	quietPolls   int  // since latest was first seen
 	pendingPolls int
 }
 
-func (l *Live) newWatcher(report func(entries int, err error)) *watcher {
-	return &watcher{live: l, report: report, latest: l.opened}
+func (f *File[T]) newWatcher(report func(error)) *watcher[T] {
+	return &watcher[T]{file: f, report: report, latest: f.opened}
 }
 
-func (w *watcher) poll() {
-	if state := stat(w.live.path); state.equal(w.latest) {
+func (w *watcher[T]) poll() {
+	if state := stat(w.file.path); state.equal(w.latest) {
 		w.quietPolls++
 	} else {
+		w.inPlace = !state.replaces(w.latest)
 		w.latest, w.pending, w.reported, w.quietPolls = state, true, false, 0
 	}
 	if !w.pending {
@@ -66,35 +66,29 @@ func (w *watcher) poll() {
 	w.pendingPolls++
 	if w.quietPolls >= settlePolls {
 		w.reload()
-	} else if w.pendingPolls%busyPolls == 0 {
-		w.takeAppendedLines()
+	} else if w.pendingPolls%busyPolls == 0 && w.file.adoptAppendedLines() {
+		w.report(nil) // faults are reported once the file has settled
 	}
 }
 
-func (w *watcher) reload() {
-	text, err := textfile.Read(w.live.path)
+func (w *watcher[T]) reload() {
+	adopt, err := w.file.read(w.inPlace)
 	switch {
-	case !stat(w.live.path).equal(w.latest): // written to while it was read
+	case !stat(w.file.path).equal(w.latest): // written to while it was read
 	case err == nil:
 		w.pending, w.pendingPolls = false, 0
-		err = w.live.adopt(text)
-		w.report(w.live.Len(), err)
+		if err = adopt(); errors.Is(err, ErrUnfinished) {
+			w.file.adoptAppendedLines()
+		}
+		w.report(err)
+	case !errors.As(err, new(*fs.PathError)): // the content is at fault, such as broken gzip
+		w.pending, w.pendingPolls = false, 0
+		w.report(err)
 	case !w.reported:
 		// It stays pending: a lack of descriptors or of rights can pass with
 		// no change to the file.
 		w.reported = true
-		w.report(w.live.Len(), err)
-	}
-}
-
-// takeAppendedLines keeps up with a file that bans are added to without pause.
-// Whole lines after the text in force cannot be half of a rewritten list.
-func (w *watcher) takeAppendedLines() {
-	text, err := textfile.Read(w.live.path)
-	text = text[:strings.LastIndexByte(text, '\n')+1]
-	// Faults are reported once the file has settled.
-	if err == nil && w.live.current.Load().extendedBy(text) && w.live.adopt(text) == nil {
-		w.report(w.live.Len(), nil)
+		w.report(err)
 	}
 }
 
@@ -116,4 +110,9 @@ func (s fileState) equal(other fileState) bool {
 		return s.info == nil && other.info == nil
 	}
 	return os.SameFile(s.info, other.info) && s.info.Size() == other.info.Size() && s.info.ModTime().Equal(other.info.ModTime())
+}
+
+// replaces reports whether one file has taken another's place with no gap seen, as by a rename.
+func (s fileState) replaces(earlier fileState) bool {
+	return s.info != nil && earlier.info != nil && !os.SameFile(s.info, earlier.info)
 }
