@@ -1,32 +1,52 @@
 package addrlist
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
+	"strconv"
 	"strings"
 )
 
 // readLines reads every format but JSON.
 func (r *listReader) readLines(text string) error {
-	headerLine, header := 0, ""
-	for r.line = 1; text != ""; r.line++ {
+	if r.isLabelled(text) {
+		return r.readLabelled(text)
+	}
+	if h, found := r.findHeader(text); found {
+		return r.readTable(h)
+	}
+	return r.readRows(text)
+}
+
+// withoutComment returns a line without its comment and the blanks around it.
+func withoutComment(line string) string {
+	line, _, _ = strings.Cut(line, "#")
+	// Files that were joined with cat have byte-order marks inside.
+	if line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")); strings.HasPrefix(line, "//") {
+		return ""
+	}
+	return line
+}
+
+// isBlank also holds for a spreadsheet's empty row.
+func isBlank(line string) bool {
+	return line == "" || !startsWithDigit(line) && strings.Trim(line, separators+`"`) == ""
+}
+
+// readRows reads lines that start with an entry, or nginx's statements.
+func (r *listReader) readRows(text string) error {
+	for ; text != ""; r.line++ {
 		var line string
 		line, text, _ = strings.Cut(text, "\n")
-		line, _, _ = strings.Cut(line, "#")
-		// Files that were joined with cat have byte-order marks inside.
-		line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF"))
-		if r.set.verb != "" { // here a semicolon ends a statement; it starts no comment
+		if line = withoutComment(line); r.verb != "" { // here a semicolon ends a statement; it starts no comment
 			line = strings.TrimLeft(line, "; \t")
 		}
 		var err error
 		switch {
-		case line == "" || line[0] == ';' || strings.HasPrefix(line, "//"):
-		case r.set.verb != "" || startsWithVerb(line):
+		case isBlank(line) || line[0] == ';':
+		case r.verb != "" || startsWithVerb(line):
 			text, err = r.readStatements(line, text)
-		case r.set.entries == 0 && !r.hasHeader && isHeader(line):
-			r.hasHeader, headerLine, header = true, r.line, line
 		default:
 			err = r.readRow(line)
 		}
@@ -34,23 +54,21 @@ func (r *listReader) readLines(text string) error {
 			return err
 		}
 	}
-	if r.hasHeader && r.set.entries == 0 { // more likely a server's error message than a header
-		r.line = headerLine
-		return notARange(header)
+	if r.rows.shortNetwork != "" && r.rows.withLength == r.set.entries {
+		r.line = r.rows.shortNetworkLine
+		return fmt.Errorf("%s could be a network or an address with a score; write ADDRESS/LENGTH, or add a row of column names", quote(r.rows.shortNetwork))
 	}
 	return nil
 }
 
-// isHeader recognises a CSV file's row of column names.
-func isHeader(line string) bool {
-	first, rest := cutColumn(line)
-	if strings.ContainsAny(first, ".:/<") || startsWithDigit(first) {
-		return false
-	}
-	if rest == "" {
-		return slices.Contains([]string{"ip", "address", "cidr", "network", "prefix", "ip_address"}, strings.ToLower(first))
-	}
-	return strings.ContainsAny(line, ",\t") && findAddress(rest) == ""
+// rowNotes is what the columns after the entries have shown so far.
+type rowNotes struct {
+	geoValue  string // of a line such as "192.0.2.0/24 1;"
+	hasLevels bool
+	// withLength counts the rows whose second column could be the prefix length of the first.
+	withLength       int
+	shortNetwork     string
+	shortNetworkLine int
 }
 
 // readRow reads a line that starts with an entry. The other columns describe it.
@@ -59,29 +77,79 @@ func (r *listReader) readRow(line string) error {
 	if rest == "" {
 		return r.addEntry(entry)
 	}
-	var err error
 	separator, second, afterSecond := rest[0], "", ""
 	if separator == ',' || separator == '-' {
 		second, afterSecond = cutColumn(strings.TrimSpace(rest[1:]))
 	}
 	switch {
-	case separator == ',' && afterSecond == "" && !r.hasHeader && isAddr(entry) && isAddr(second):
+	case separator == ',' && afterSecond == "" && isAddr(entry) && isAddr(second):
 		// Read as a range, "allow these two" would allow everything between them.
-		err = fmt.Errorf("%s could be two addresses or a range; give each its own line, or write %s-%s", quote(line), entry, second)
+		return fmt.Errorf("%s could be two addresses or a range; give each its own line, or write %s-%s", quote(line), entry, second)
 	case separator == '-' && (second == "" || startsLikeAddress(second)), separator == ',' && isAddr(entry) && isSpanEnd(second):
-		err, rest = r.addSpan(entry, second), afterSecond
+		entry, rest = entry+"-"+second, afterSecond
 	case strings.HasSuffix(entry, "-"):
 		second, rest = cutColumn(rest)
-		err = r.addEntry(entry + second)
+		entry += second
 	case separator == '/':
-		err = notARange(line)
-	default:
-		err = r.addEntry(entry)
+		return notARange(line)
 	}
-	if err != nil {
+	if strings.Contains(entry, "-") && isEntry(entry) && r.hasPermittingLevel(line, entry, rest) {
+		return nil
+	}
+	if err := r.addEntry(entry); err != nil {
+		if other := findAddress(rest); other != "" && !isEntry(entry) && !brokenAddress.MatchString(entry) {
+			return fmt.Errorf("%w; for %s to be read, put it first on its line or add a row of column names", err, quote(other))
+		}
 		return err
 	}
-	return checkDescription(rest)
+	if err := checkDescription(rest); err != nil {
+		return err
+	}
+	return r.noteColumns(line, entry, rest)
+}
+
+// hasPermittingLevel reports whether a range is followed by an ipfilter.dat level of 128 or more,
+// which means that it is not filtered. The padding of that format tells a level from another number.
+func (r *listReader) hasPermittingLevel(line, entry, rest string) bool {
+	rest, isColumn := strings.CutPrefix(rest, ",")
+	text, _ := cutColumn(strings.TrimSpace(rest))
+	level, err := strconv.ParseUint(text, 10, 8)
+	if !isColumn || err != nil {
+		return false
+	}
+	padded := strings.Contains(line, " , ") || len(text) > 1 && text[0] == '0' || strings.Contains(entry, ".00")
+	r.rows.hasLevels = r.rows.hasLevels || padded
+	return r.rows.hasLevels && level >= 128
+}
+
+// noteColumns looks for signs that the columns after an entry change its meaning.
+func (r *listReader) noteColumns(line, entry, rest string) error {
+	second, afterSecond := cutColumn(strings.TrimLeft(rest, separators))
+	if afterSecond == ";" && rest[0] != ';' && rest[0] != ',' {
+		if r.rows.geoValue = cmp.Or(r.rows.geoValue, second); second != r.rows.geoValue {
+			return fmt.Errorf("the entries have different values, %s and %s, as in a geo block; include the file in one",
+				quote(r.rows.geoValue), quote(second))
+		}
+		return nil
+	}
+	if length, ok := parseLength(second); ok && length >= 8 && r.rows.withLength == r.set.entries-1 {
+		addr, _ := ParseAddr(entry)
+		if prefix := netip.PrefixFrom(addr, length); prefix.IsValid() && prefix == prefix.Masked() {
+			if r.rows.withLength++; length <= addr.BitLen()-2 && r.rows.shortNetwork == "" {
+				r.rows.shortNetwork, r.rows.shortNetworkLine = line, r.line
+			}
+		}
+	}
+	columns, _, _ := strings.Cut(rest, ";")
+	if rest != "" && rest[0] == ';' && !strings.HasPrefix(rest, "; ") {
+		columns = rest
+	}
+	for column := range strings.FieldsFuncSeq(columns, func(c rune) bool { return c == ',' || c == '\t' || c == '|' || c == ';' }) {
+		if verdict := verdictOfWord(strings.Trim(column, ` "'`)); verdict != 0 {
+			return r.accept(surroundings{mark: mark{verdict: verdict, value: strings.TrimSpace(column)}})
+		}
+	}
+	return nil
 }
 
 // checkDescription refuses an entry that would go unread after the first.
@@ -142,50 +210,3 @@ func isSpanEnd(text string) bool {
 func startsLikeAddress(text string) bool { return startsWithDigit(text) || isAddr(text) }
 
 func startsWithDigit(text string) bool { return text != "" && '0' <= text[0] && text[0] <= '9' }
-
-func startsWithVerb(line string) bool {
-	if line[0] != 'a' && line[0] != 'd' {
-		return false
-	}
-	word, _ := cutColumn(line)
-	return word == "allow" || word == "deny"
-}
-
-// readStatements reads a line of nginx's allow or deny statements. It takes
-// lines from following while a statement lacks its address, and returns the rest.
-func (r *listReader) readStatements(line, following string) (string, error) {
-	for line != "" {
-		verb, rest := cutColumn(line)
-		if err := r.setVerb(verb); err != nil {
-			return "", err
-		}
-		for rest == "" && following != "" {
-			r.line++
-			rest, following, _ = strings.Cut(following, "\n")
-			rest, _, _ = strings.Cut(rest, "#")
-			rest = strings.TrimSpace(rest)
-		}
-		entry, rest := cutColumn(rest)
-		if entry == "all" {
-			r.addPrefix(netip.PrefixFrom(netip.IPv4Unspecified(), 0))
-			r.addPrefix(netip.PrefixFrom(netip.IPv6Unspecified(), 0))
-		} else if err := r.addEntry(entry); err != nil {
-			return "", err
-		}
-		line = strings.TrimLeft(rest, "; \t")
-	}
-	return following, nil
-}
-
-func (r *listReader) setVerb(verb string) error {
-	switch {
-	case verb != "allow" && verb != "deny":
-		return fmt.Errorf("expected %q, as in the rest of the file, but found %s", r.set.verb, quote(verb))
-	case r.set.verb == "" && r.set.entries > 0:
-		return fmt.Errorf("%q follows bare addresses; write the whole file one way", verb)
-	case r.set.verb != "" && r.set.verb != verb:
-		return errors.New("the file has both allow and deny lines, whose order matters; use include instead of file=")
-	}
-	r.set.verb = verb
-	return nil
-}

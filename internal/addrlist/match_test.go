@@ -66,16 +66,18 @@ var crowded = rapid.Custom(func(t *rapid.T) netip.Addr {
 func TestOrderedAndSetAgainstAScan(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var ordered Ordered
-		var set Set
+		var builder setBuilder
 		var prefixes []netip.Prefix
 		for i, addr := range rapid.SliceOf(crowded).Draw(t, "addresses") {
 			hostBits := rapid.SampledFrom([]int{0, 0, 0, 1, 2, 8, 25, addr.BitLen() - 1, addr.BitLen()}).Draw(t, "hostBits")
 			p := netip.PrefixFrom(addr, addr.BitLen()-hostBits).Masked()
 			prefixes = append(prefixes, p)
 			ordered.Add(p, int32(i))
-			set.add(p.Addr(), lastAddr(p))
+			if err := builder.add(p.Addr(), lastAddr(p)); err != nil {
+				t.Fatal(err)
+			}
 		}
-		set.seal()
+		set := builder.build()
 		for _, addr := range append(rapid.SliceOfN(crowded, 30, 30).Draw(t, "clients"), netip.Addr{}) {
 			want := slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 			spellings := []netip.Addr{addr}
@@ -165,11 +167,11 @@ func BenchmarkMillion(b *testing.B) {
 		})
 	}
 	run("file", func() func(netip.Addr) bool {
-		set, _, err := Load(file)
+		list, err := Open(file, Options{})
 		if err != nil {
 			b.Fatal(err)
 		}
-		return set.Contains
+		return list.Current().Contains
 	})
 	run("ordered", func() func(netip.Addr) bool {
 		var ordered Ordered

@@ -2,6 +2,8 @@ package addrlist
 
 import (
 	"bytes"
+	"encoding/binary"
+	"fmt"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -19,8 +21,8 @@ type Set struct {
 	starts []int32
 	shift  int
 
-	entries int
-	verb    string
+	entries  int
+	warnings []string
 }
 
 type ipv6Range struct{ first, last [16]byte }
@@ -28,8 +30,8 @@ type ipv6Range struct{ first, last [16]byte }
 // Len returns the number of entries in the file, overlapping or not.
 func (s *Set) Len() int { return s.entries }
 
-// Verb returns "allow" or "deny" if the file consists of such lines, else "".
-func (s *Set) Verb() string { return s.verb }
+// Warnings returns what was odd in the list, but could be read.
+func (s *Set) Warnings() []string { return s.warnings }
 
 // Contains reports whether the list holds a.
 func (s *Set) Contains(a netip.Addr) bool {
@@ -59,20 +61,61 @@ const lowHalf = 1<<32 - 1
 
 func compareIPv6(a, b [16]byte) int { return bytes.Compare(a[:], b[:]) }
 
-// add takes two addresses of one family, in order.
-func (s *Set) add(first, last netip.Addr) {
-	s.entries++
-	if first.Is4() {
-		s.ipv4 = append(s.ipv4, uint64(IPv4Number(first))<<32|uint64(IPv4Number(last)))
-	} else {
-		s.ipv6 = append(s.ipv6, ipv6Range{first.As16(), last.As16()})
+// Width returns how many IPv4 addresses and how many IPv6 /64 networks the list holds.
+func (s *Set) Width() (ipv4, ipv6 float64) {
+	for _, r := range s.ipv4 {
+		ipv4 += float64(r&lowHalf-r>>32) + 1
 	}
+	for _, r := range s.ipv6 {
+		ipv6 += float64(binary.BigEndian.Uint64(r.last[:])-binary.BigEndian.Uint64(r.first[:])) + 1
+	}
+	return ipv4, ipv6
 }
 
-// seal readies the set for Contains, after the last add.
-func (s *Set) seal() {
-	s.ipv4, s.ipv6 = mergeIPv4(s.ipv4), mergeIPv6(s.ipv6)
+// blocks is a list that grows without being copied, so that a long one leaves little garbage.
+type blocks[T any] struct {
+	full [][]T
+	last []T
+}
 
+func (b *blocks[T]) add(item T) {
+	const blockLength = 1 << 16
+	if len(b.last) == blockLength {
+		b.full, b.last = append(b.full, b.last), make([]T, 0, blockLength)
+	}
+	b.last = append(b.last, item)
+}
+
+// take returns the items and empties the list.
+func (b *blocks[T]) take() []T {
+	all := slices.Concat(append(b.full, b.last)...)
+	*b = blocks[T]{}
+	return all
+}
+
+// setBuilder collects the ranges of a Set.
+type setBuilder struct {
+	ipv4                 blocks[uint64]
+	ipv6                 blocks[ipv6Range]
+	entries, ipv6Entries int
+}
+
+// add takes two addresses of one family, in order.
+func (b *setBuilder) add(first, last netip.Addr) error {
+	b.entries++
+	if first.Is4() {
+		b.ipv4.add(uint64(IPv4Number(first))<<32 | uint64(IPv4Number(last)))
+		return nil
+	}
+	if b.ipv6Entries++; b.ipv6Entries > maxIPv6Entries {
+		return fmt.Errorf("more than %d IPv6 entries", maxIPv6Entries)
+	}
+	b.ipv6.add(ipv6Range{first.As16(), last.As16()})
+	return nil
+}
+
+func (b *setBuilder) build() *Set {
+	s := &Set{ipv4: mergeIPv4(b.ipv4.take()), ipv6: mergeIPv6(b.ipv6.take()), entries: b.entries}
 	indexBits := min(bits.Len(uint(len(s.ipv4))), 18)
 	s.starts, s.shift = make([]int32, 1<<indexBits+1), 32-indexBits
 	for _, r := range s.ipv4 {
@@ -81,6 +124,7 @@ func (s *Set) seal() {
 	for i := 1; i < len(s.starts); i++ {
 		s.starts[i] += s.starts[i-1]
 	}
+	return s
 }
 
 func mergeIPv4(ranges []uint64) []uint64 {
@@ -93,7 +137,7 @@ func mergeIPv4(ranges []uint64) []uint64 {
 			merged = append(merged, r)
 		}
 	}
-	return slices.Clone(merged)
+	return fitted(merged)
 }
 
 func mergeIPv6(ranges []ipv6Range) []ipv6Range {
@@ -106,5 +150,13 @@ func mergeIPv6(ranges []ipv6Range) []ipv6Range {
 			merged[n].last = r.last
 		}
 	}
-	return slices.Clone(merged)
+	return fitted(merged)
+}
+
+// fitted gives back the room that merging has freed, if that is worth a copy.
+func fitted[T any](merged []T) []T {
+	if len(merged) < cap(merged)/2 {
+		return slices.Clone(merged)
+	}
+	return merged
 }
