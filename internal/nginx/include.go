@@ -90,6 +90,17 @@ var globEscaper = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
 // Enter reads one of an include statement's files and calls visit with its text and statements.
 // Includes that visit follows are nested in this one.
 func (f *Files) Enter(include Statement, path, block string, visit func(text string, statements []Statement) error) error {
+	return f.EnterText(include, path, func(text string) error {
+		statements, err := Parse(path, text, block, f.Dialect)
+		if err != nil {
+			return err
+		}
+		return visit(text, statements)
+	})
+}
+
+// EnterText is Enter for a caller that reads the statements itself, with Scan.
+func (f *Files) EnterText(include Statement, path string, visit func(text string) error) error {
 	f.includes++
 	switch {
 	case slices.Contains(f.open, path):
@@ -110,11 +121,7 @@ func (f *Files) Enter(include Statement, path, block string, visit func(text str
 	if f.bytes += len(text); f.bytes > textfile.MaxSize {
 		return include.Errorf("more than %d MiB are included in all", textfile.MaxSize>>20)
 	}
-	statements, err := Parse(path, text, block, f.Dialect)
-	if err != nil {
-		return err
-	}
 	f.open = append(f.open, path)
 	defer func() { f.open = f.open[:len(f.open)-1] }()
-	return visit(text, statements)
+	return visit(text)
 }

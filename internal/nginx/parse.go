@@ -25,10 +25,27 @@ type Dialect struct {
 // stands in, if that matters to the dialect.
 func Parse(file, text, block string, dialect Dialect) ([]Statement, error) {
 	p := parser{Dialect: dialect, file: file, text: text, line: 1}
-	if nul := strings.IndexByte(text, 0); nul >= 0 {
-		return nil, p.position(1 + strings.Count(text[:nul], "\n")).Errorf("a NUL byte: this is not text; save the file as UTF-8")
+	if err := p.checkText(); err != nil {
+		return nil, err
 	}
 	return p.statements(block, 0, 0)
+}
+
+// Scan is Parse for a file too long to hold as statements. It calls visit with each in turn.
+// The statement and its Args are good only until visit returns.
+func Scan(file, text, block string, dialect Dialect, visit func(*Statement) error) error {
+	p := parser{Dialect: dialect, file: file, text: text, line: 1}
+	if err := p.checkText(); err != nil {
+		return err
+	}
+	return p.scan(block, 0, 0, visit)
+}
+
+func (p *parser) checkText() error {
+	if nul := strings.IndexByte(p.text, 0); nul >= 0 {
+		return p.position(1 + strings.Count(p.text[:nul], "\n")).Errorf("a NUL byte: this is not text; save the file as UTF-8")
+	}
+	return nil
 }
 
 type parser struct {
@@ -48,63 +65,85 @@ func (p *parser) position(line int) Position {
 
 func (p *parser) lenient() bool { return p.EndsAtLineBreak != nil }
 
-// statements reads up to the brace that closes the block opened at line opened, or to the end
-// of the text at depth 0.
+// statements collects what scan reads.
 func (p *parser) statements(block string, depth, opened int) ([]Statement, error) {
 	list := []Statement{}
-	if depth == 0 && !strings.Contains(p.text, "{") { // perhaps a list of a million lines, which should not be regrown
-		list = make([]Statement, 0, min(strings.Count(p.text, ";"), len(p.text)/len("deny ::;")))
+	err := p.scan(block, depth, opened, func(s *Statement) error {
+		s.Args = p.keep(s.Args)
+		list = append(list, *s)
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
+	return list, nil
+}
+
+// scan reads up to the brace that closes the block opened at line opened, or to the end
+// of the text at depth 0.
+func (p *parser) scan(block string, depth, opened int, visit func(*Statement) error) error {
+	var s Statement
 	var words []string
 	var firstLine, lastLine int
-	finish := func(closed bool) {
-		if len(words) > 0 {
-			list = append(list, Statement{At: p.position(firstLine), Name: words[0], Args: p.keep(words[1:]), Loose: !closed && lastLine > firstLine})
-			words = words[:0]
-			p.count++
+	// finish ends the statement at a ";", a "{", or with 0 where neither is written.
+	finish := func(closer byte) error {
+		if len(words) == 0 {
+			return nil
 		}
+		s = Statement{At: p.position(firstLine), Name: words[0], Args: words[1:], Loose: closer == 0 && lastLine > firstLine}
+		words = words[:0]
+		if p.count++; p.count > MaxStatements {
+			return s.At.Errorf("more than %d statements", MaxStatements)
+		}
+		if closer == '{' {
+			if err := p.block(&s, depth+1, firstLine); err != nil {
+				return err
+			}
+		}
+		return visit(&s)
 	}
-	for p.count <= MaxStatements {
+	for {
 		p.skipSpace()
-		atEnd := p.offset == len(p.text)
-		switch {
+		var err error
+		switch atEnd := p.offset == len(p.text); {
 		case atEnd || p.text[p.offset] == '}':
 			if len(words) > 0 && !p.lenient() {
-				return nil, p.position(firstLine).Errorf("%s: the statement lacks its \";\"", Excerpt(words[0]))
+				return p.position(firstLine).Errorf("%s: the statement lacks its \";\"", Excerpt(words[0]))
 			}
-			finish(false)
-			return list, p.closeBlock(block, atEnd, depth, opened)
+			if err := finish(0); err != nil {
+				return err
+			}
+			return p.closeBlock(block, atEnd, depth, opened)
 		case p.text[p.offset] == ';':
 			if len(words) == 0 && !p.lenient() {
-				return nil, p.position(p.line).Errorf(`unexpected ";"`)
+				return p.position(p.line).Errorf(`unexpected ";"`)
 			}
 			p.offset++
-			finish(true)
+			err = finish(';')
 		case p.text[p.offset] == '{' && p.placeholderLength(p.offset) == 0:
 			if len(words) == 0 {
-				return nil, p.position(p.line).Errorf(`unexpected "{": a block needs a directive before it`)
+				return p.position(p.line).Errorf(`unexpected "{": a block needs a directive before it`)
 			}
 			p.offset++
-			finish(true)
-			if err := p.block(&list[len(list)-1], depth+1, firstLine); err != nil {
-				return nil, err
-			}
+			err = finish('{')
 		default:
 			line := p.line
-			word, err := p.word()
-			if err != nil {
-				return nil, err
+			var word string
+			if word, err = p.word(); err != nil {
+				return err
 			}
 			if len(words) > 0 && line > lastLine && p.lenient() && p.EndsAtLineBreak(block, words, word) {
-				finish(false)
+				err = finish(0)
 			}
 			if len(words) == 0 {
 				firstLine = line
 			}
 			words, lastLine = append(words, word), p.line
 		}
+		if err != nil {
+			return err
+		}
 	}
-	return nil, p.position(p.line).Errorf("more than %d statements", MaxStatements)
 }
 
 func (p *parser) block(s *Statement, depth, opened int) (err error) {
@@ -200,8 +239,12 @@ func (p *parser) word() (string, error) {
 			return "", p.position(p.line).Errorf("unexpected %q after a quoted string; put a space between them", rest[:1])
 		}
 	} else {
-		end := min(p.bareWordEnd(), len(p.text))
+		end, escapes := p.bareWordEnd()
 		raw = p.text[p.offset:end]
+		if !escapes && len(raw) <= MaxWordLength { // nor, then, a line break
+			p.offset = end
+			return raw, nil
+		}
 		p.advance(end)
 	}
 	if len(raw) > MaxWordLength {
@@ -221,20 +264,21 @@ func (p *parser) closingQuote(start int) int {
 }
 
 // bareWordEnd follows nginx: "}" and "#" do not end a word, and "${" opens no block.
-func (p *parser) bareWordEnd() int {
-	i := p.offset
-	for ; i < len(p.text); i++ {
-		switch c := p.text[i]; {
+func (p *parser) bareWordEnd() (end int, escapes bool) {
+	text := p.text
+	for i := p.offset; i < len(text); i++ {
+		switch c := text[i]; {
+		case !mayEndWord[c]:
 		case c == '\\':
-			i++
-		case c == ';' || isSpace(c):
-			return i
-		case c == '{' && (i == p.offset || p.text[i-1] != '$') && p.placeholderLength(i) == 0:
-			return i
+			i, escapes = i+1, true
+		case c != '{' || (i == p.offset || text[i-1] != '$') && p.placeholderLength(i) == 0:
+			return i, escapes
 		}
 	}
-	return i
+	return len(text), escapes
 }
+
+var mayEndWord = [256]bool{' ': true, '\t': true, '\n': true, '\r': true, ';': true, '{': true, '\\': true}
 
 var unescaper = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\'`, `'`, `\n`, "\n", `\r`, "\r", `\t`, "\t")
 
