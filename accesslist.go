@@ -3,6 +3,7 @@ package limits
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -18,11 +19,13 @@ func init() { caddy.RegisterModule(new(MatchAccessList)) }
 
 // compileAccess adds an allow, deny or include line to the end of a block's list.
 //
-//	allow|deny [MATCHER] ADDRESS | CIDR | unix: | all | file=PATH
+//	allow|deny [MATCHER] ADDRESS|CIDR|private_ranges|unix:... | all
+//	allow|deny [MATCHER] file=PATH [pick=PART]
+//	allow|deny [MATCHER] url=URL [pick=PART] [refresh=1d]
 //	include FILE
 //
 // The first line that matches the client decides, and a client that none matches is allowed.
-// A file= list follows its file, and an included file is read when the config loads.
+// A list follows its file or URL, and an included file is read when the config loads.
 func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rule, match caddyhttp.MatcherSet) error {
 	if rule.Include != nil {
 		lines, err := c.Include(rule)
@@ -30,23 +33,29 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 		return err
 	}
 	text, allow := rule.Access()
-	clients, warning, err := config.ParseClients(text)
+	compiled := engine.AccessRule{Allow: allow, At: rule.At}
+	named, err := rule.NamedList()
 	if err != nil {
 		return rule.Errorf("%w", err)
 	}
-	if warning != "" {
-		c.Warn(rule.Errorf("%s", warning))
-	}
-	compiled := engine.AccessRule{Allow: allow, At: rule.At}
-	if clients.File == "" {
-		list.AddClients(clients, compiled, match)
+	if named != nil {
+		live, err := c.OpenList(named)
+		if err != nil {
+			return rule.Errorf("%w", err)
+		}
+		list.AddFile(live, compiled, match)
 		return nil
 	}
-	file, err := c.OpenList(clients.File, allow)
+	var clients []config.Clients
+	err = config.EachClients(strings.Fields(text), func(some config.Clients, warning string) {
+		if clients = append(clients, some); warning != "" {
+			c.Warn(rule.Errorf("%s", warning))
+		}
+	})
 	if err != nil {
 		return rule.Errorf("%w", err)
 	}
-	list.AddFile(file, compiled, match)
+	list.AddClients(clients, compiled, match)
 	return nil
 }
 

@@ -157,7 +157,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		{site: "limit_req_status 429\nlimit_req_status 503", want: `site:2: .*already given.*site:1`},
 		{site: zone, want: `site:1: limit_req_zone: belongs in the limits block`},
 		{site: "satisfy any", want: `(?s)site:1: satisfy.*basic_auth @outside`},
-		{site: "deny 192.0.2.1 192.0.2.2", want: `write a line for each`},
+		{site: "deny file=a file=b", want: `write a line for each`},
 		{site: "deny all; respond hello", want: `site:1: respond: not a limit`},
 		{site: "include bad.conf", want: `bad.conf:2: deny: "192.0.2.300" is not an address`},
 		{site: "include long.conf", want: `long.conf:301: deny: "192.0.2.300"`},

@@ -100,7 +100,9 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 	s.put(metricEventsDropped, float64(runtime.Process.Records.EventsDropped()))
 	for _, list := range state.Lists {
 		s.put(metricListEntries, float64(list.Entries), list.File)
-		s.put(metricListAge, list.AgeSeconds, list.File)
+		if !list.NotDownloaded {
+			s.put(metricListAge, list.AgeSeconds, list.File)
+		}
 	}
 	for _, upstream := range state.Upstreams {
 		s.put(metricPauses, float64(upstream.Pauses), upstream.Address)

@@ -60,13 +60,20 @@ func namedCounts(counts topkeys.Counts) status.Counts {
 
 func listStatuses(f *engine.AccessFiles) []status.List {
 	lists := []status.List{}
-	for _, path := range slices.Sorted(maps.Keys(f.Live)) {
+	for _, list := range f.All() {
+		if len(lists) > 0 && lists[len(lists)-1].File == list.Name {
+			continue // a name labels a metric, so it appears once
+		}
 		// Reading an old file again does not make it young, and neither does a version that was refused.
-		written := f.Live[path].LoadedAt()
-		if info, err := os.Stat(path); err == nil && info.ModTime().Before(written) {
+		written := list.LoadedAt()
+		if info, err := os.Stat(list.Path); err == nil && info.ModTime().Before(written) {
 			written = info.ModTime()
 		}
-		lists = append(lists, status.List{File: path, Entries: f.Live[path].Len(), AgeSeconds: time.Since(written).Seconds()})
+		shown := status.List{File: list.Name, Entries: list.Current().Len(), NotDownloaded: written.IsZero()}
+		if !shown.NotDownloaded {
+			shown.AgeSeconds = time.Since(written).Seconds()
+		}
+		lists = append(lists, shown)
 	}
 	return lists
 }

@@ -32,6 +32,9 @@ type Runtime struct {
 	// Store is nil if the config has none.
 	Store *store.Ledger
 
+	// replaces is the config that was running when this one was provisioned, until this one starts.
+	replaces *Runtime
+
 	closeStore func()
 	saved      *saved.Hold
 	upstreams  []func() []status.Upstream
@@ -74,7 +77,7 @@ func Running() *Runtime {
 // Provision compiles the global block. It changes no state that a running config uses.
 func (r *Runtime) Provision(ctx caddy.Context, global *config.Global, families engine.Families) error {
 	r.running, r.stop = context.WithCancel(context.Background())
-	r.Process, r.Logger = ThisProcess, ctx.Logger()
+	r.Process, r.Logger, r.replaces = ThisProcess, ctx.Logger(), Running()
 	r.Observer = observe.New(r.running, r.Process.Records, r.Logger)
 	env := engine.Env{Ledger: zone.Local{}, Now: clock.Now, Observer: r.Observer, Waiter: &r.Process.Waiting, Caps: r.Process.caps}
 	r.Engine = engine.New(env, families, r.Process.zoneStates, r.Logger)
@@ -120,6 +123,10 @@ func (r *Runtime) start() error {
 		r.Store.Start(r.Logger) // it does not wait for a store that is down
 	}
 	r.Observer.Start(r.Engine.Zones())
+	if r.replaces != nil {
+		r.Engine.Lists.Inherit(&r.replaces.Engine.Lists)
+		r.replaces = nil
+	}
 	r.Engine.Lists.Watch(r.running, r.Logger)
 	return nil
 }

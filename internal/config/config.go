@@ -21,6 +21,12 @@ type Global struct {
 	Zones []Zone `json:"zones,omitempty"`
 	// Variables that depend on an address.
 	Geos []Geo `json:"geos,omitempty"`
+	// Variables from MaxMind DB files.
+	GeoIP2 []GeoIP2 `json:"geoip2,omitempty"`
+	// For requests from these networks, geoip2 looks up the address in X-Forwarded-For.
+	GeoIP2Proxies []string `json:"geoip2_proxies,omitempty"`
+	// Pass over those networks' own addresses in X-Forwarded-For.
+	GeoIP2ProxyRecursive bool `json:"geoip2_proxy_recursive,omitempty"`
 	// Variables that depend on other variables.
 	Maps []Map `json:"maps,omitempty"`
 	// Where zones with "sync" are shared.
@@ -67,12 +73,13 @@ type Zone struct {
 	At nginx.Position `json:"at,omitzero"`
 }
 
-// Rule is one line of a block. Apart from Match and At, exactly one field is set.
+// Rule is one line of a block. Apart from List, Match and At, exactly one field is set.
 type Rule struct {
 	Req    *Req    `json:"limit_req,omitempty"`
 	Window *Window `json:"limit_window,omitempty"`
 	Conn   *Conn   `json:"limit_conn,omitempty"`
-	// An address, a CIDR range, "unix:", "all", or "file=" and the path of a list.
+	// Addresses, CIDR ranges, "private_ranges" and "unix:", with spaces between them; or "all";
+	// or "file=" and the path of a list; or "url=" and its URL.
 	Allow string `json:"allow,omitempty"`
 	Deny  string `json:"deny,omitempty"`
 	// A file of nothing but allow and deny lines.
@@ -82,6 +89,8 @@ type Rule struct {
 	// Settings by their directives' names, such as {"limit_req_status": 429}.
 	Settings map[string]Value `json:"settings,omitempty"`
 
+	// How to read the list of an allow or deny.
+	List ListOptions `json:"list,omitzero"`
 	// The requests that a limit, allow or deny applies to. Default: all.
 	Match caddy.ModuleMap `json:"match,omitempty" caddy:"namespace=http.matchers"`
 	// Where the line was written, as "file:line", for messages.
@@ -140,9 +149,13 @@ type Conn struct {
 // Include stands for a long file of allow and deny lines, which is read when the config loads.
 type Include struct {
 	Path string `json:"path"`
-	// A digest of the file's text. It is not checked: it makes the config differ when the file
-	// does, since Caddy skips the reload of an unchanged config.
+	// A digest of the file's text. It makes the config differ when the file does, since Caddy
+	// skips the reload of an unchanged config. It is checked only with skip or count.
 	SHA256 string `json:"sha256,omitempty"`
+	// In a file that has other statements too: how many come before the lines, and how many
+	// lines there are. Default: all of the file.
+	Skip  int `json:"skip,omitempty"`
+	Count int `json:"count,omitempty"`
 }
 
 // Location holds the rules for some paths. They replace the outer rules, kind by kind.

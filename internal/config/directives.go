@@ -50,6 +50,10 @@ func init() {
 		"store":             {contexts: InGlobal, words: 1, read: readStore},
 		"limit_near":        {contexts: InGlobal, words: 1, read: readNear},
 
+		"geoip2":                 {contexts: InGlobal, words: 1, block: true, read: readGeoIP2},
+		"geoip2_proxy":           {contexts: InGlobal, words: 1, read: readGeoIP2Proxy},
+		"geoip2_proxy_recursive": {contexts: InGlobal, words: 1, read: readGeoIP2ProxyRecursive},
+
 		"limit_req":    {contexts: inbound | Outbound, words: 1, matcher: true, read: readReq},
 		"limit_window": {contexts: inbound | Outbound, words: 1, matcher: true, read: readWindow},
 		"limit_conn":   {contexts: inbound | Outbound, words: 2, matcher: true, read: readConn},
@@ -87,6 +91,8 @@ var Dialect = nginx.Dialect{EndsAtLineBreak: func(block string, words []string, 
 	switch block {
 	case "geo", "map":
 		return len(words) > 1 || slices.Contains([]string{"hostnames", "volatile", "ranges", "proxy_recursive"}, words[0])
+	case "geoip2":
+		return endsGeoIP2Line(words, next)
 	case "store":
 		return true
 	}

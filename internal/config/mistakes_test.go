@@ -51,7 +51,7 @@ func TestMistakesInLimits(t *testing.T) {
 func TestMistakesInOtherRules(t *testing.T) {
 	expectMistakes(t, Site, map[string]string{
 		"deny 192.0.2.300":                     "192.0.2.300",
-		"deny 192.0.2.1 192.0.2.2":             "write a line for each",
+		"deny 192.0.2.1 file=a":                "write a line for each",
 		"deny file=":                           "file= needs a path",
 		"192.0.2.1":                            "an address with no allow or deny before it",
 		"limit_rqe zone=a":                     `did you mean "limit_req"?`,

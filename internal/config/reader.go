@@ -1,10 +1,7 @@
 package config
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -90,51 +87,4 @@ func (r *Reader) read(rules []Rule, context Context, s nginx.Statement) ([]Rule,
 		return rules, err
 	}
 	return append(rules, rule), rule.check()
-}
-
-func (r *Reader) include(rules []Rule, context Context, s nginx.Statement) ([]Rule, error) {
-	paths, err := r.files.Paths(s)
-	if err != nil {
-		return nil, &located{err}
-	}
-	r.depth++
-	defer func() { r.depth-- }()
-	for _, path := range paths {
-		if r.lists[path] == nil {
-			err := r.files.Enter(s, path, "", func(text string, statements []nginx.Statement) error {
-				if isLongList(statements) {
-					digest := sha256.New()
-					_, _ = io.WriteString(digest, text) // a hash takes everything
-					r.lists[path] = &Include{Path: path, SHA256: hex.EncodeToString(digest.Sum(nil))}
-					return nil
-				}
-				included, err := r.Rules(context, statements)
-				rules = append(rules, included...)
-				return err
-			})
-			if err != nil {
-				return nil, &located{err}
-			}
-		}
-		if list := r.lists[path]; list != nil {
-			rules = append(rules, Rule{Include: list, At: s.At})
-		}
-	}
-	return rules, nil
-}
-
-// isLongList reports whether statements are many, and all good allow or deny lines.
-func isLongList(statements []nginx.Statement) bool {
-	if len(statements) < longList {
-		return false
-	}
-	for i := range statements {
-		if !plainAccess(&statements[i]) {
-			return false
-		}
-		if _, _, err := ParseClients(statements[i].Args[0]); err != nil {
-			return false
-		}
-	}
-	return true
 }

@@ -29,27 +29,29 @@ type AccessRule struct {
 	At    nginx.Position
 }
 
-// accessPart is a run of lines that are searched at once, or one file= line.
+// accessPart is a run of lines that are searched at once, or one file= or url= line.
 type accessPart struct {
 	match caddyhttp.MatcherSet
 	lines *AccessLines
 	// extendable is set if the next line may join the run.
 	extendable bool
 
-	file     *addrlist.Live
+	file     *LiveList
 	fileRule AccessRule
 }
 
 // AddClients adds a line that names its clients. match may be nil.
-func (l *AccessList) AddClients(clients config.Clients, rule AccessRule, match caddyhttp.MatcherSet) {
+func (l *AccessList) AddClients(clients []config.Clients, rule AccessRule, match caddyhttp.MatcherSet) {
 	if len(l.parts) == 0 || !l.parts[len(l.parts)-1].extendable || match != nil {
 		l.parts = append(l.parts, accessPart{match: match, lines: &AccessLines{}, extendable: match == nil})
 	}
-	l.parts[len(l.parts)-1].lines.add(clients, rule)
+	for _, some := range clients {
+		l.parts[len(l.parts)-1].lines.add(some, rule)
+	}
 }
 
-// AddFile adds a file= line. match may be nil.
-func (l *AccessList) AddFile(file *addrlist.Live, rule AccessRule, match caddyhttp.MatcherSet) {
+// AddFile adds a file= or url= line. match may be nil.
+func (l *AccessList) AddFile(file *LiveList, rule AccessRule, match caddyhttp.MatcherSet) {
 	l.parts = append(l.parts, accessPart{match: match, file: file, fileRule: rule})
 }
 
@@ -94,7 +96,7 @@ func (l *AccessList) find(r *variables.Request) (_ AccessRule, found bool, _ err
 			if rule, found := part.lines.find(r); found {
 				return rule, true, nil
 			}
-		} else if part.file.Contains(r.Client()) {
+		} else if part.file.Current().Contains(r.Client()) {
 			return part.fileRule, true, nil
 		}
 	}
@@ -131,6 +133,12 @@ func (l *AccessLines) add(clients config.Clients, rule AccessRule) {
 		}
 	case clients.Unix:
 		l.unix = cmp.Or(l.unix, id)
+	case clients.Private:
+		for _, text := range caddyhttp.PrivateRangesCIDR() {
+			if prefix, _, err := addrlist.ParseRange(text); err == nil {
+				l.ranges.Add(prefix, id)
+			}
+		}
 	default:
 		l.ranges.Add(clients.Range, id)
 	}

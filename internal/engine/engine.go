@@ -55,7 +55,11 @@ func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err er
 		ServerName: new(caddycompat.SiteNames).Of,
 		Now:        func() time.Time { return e.Now().Add(clock.Skew()).Std() },
 	}
-	if err := e.Variables.Define(global.Geos, global.Maps); err != nil {
+	lookups, err := e.openGeoIP2(global)
+	if err != nil {
+		return err
+	}
+	if err := e.Variables.Define(global.Geos, global.Maps, lookups...); err != nil {
 		return err
 	}
 	for _, declared := range global.Zones {

@@ -66,6 +66,11 @@ func (l *List) Inherit(earlier *List) {
 	}
 }
 
+// RefreshAtLeastEvery serves a second line that names the same list. Call it before Watch.
+func (l *List) RefreshAtLeastEvery(interval time.Duration) {
+	l.config.Refresh = min(l.config.Refresh, interval)
+}
+
 // Current returns the addresses in force. It never waits for a download.
 func (l *List) Current() *addrlist.Set { return l.current.Load().set }
 

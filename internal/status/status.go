@@ -68,6 +68,8 @@ type List struct {
 	Entries int    `json:"entries"`
 	// AgeSeconds is how long ago the entries in force were written.
 	AgeSeconds float64 `json:"age_seconds"`
+	// NotDownloaded is set for a url= list that has had no good download, and so has no age.
+	NotDownloaded bool `json:"not_downloaded,omitempty"`
 }
 
 // Store is the state of the store that shared zones are in.

@@ -78,7 +78,11 @@ func (s Server) String() string {
 	}
 	if rows = nil; len(s.Lists) > 0 {
 		for _, list := range s.Lists {
-			rows = append(rows, []string{list.File, Number(list.Entries), Span(list.AgeSeconds)})
+			age := Span(list.AgeSeconds)
+			if list.NotDownloaded {
+				age = "not downloaded yet"
+			}
+			rows = append(rows, []string{list.File, Number(list.Entries), age})
 		}
 		p.linef("")
 		p.table("LIST|ENTRIES|AGE", rows)
