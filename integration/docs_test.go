@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddylimits/caddy-limits/internal/geoip2/geoip2test"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
@@ -41,7 +42,7 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	for place, text := range caddyfiles {
 		t.Run(place, func(t *testing.T) {
 			t.Parallel()
-			must(t, testrig.NewCaddy(t, withSideFiles(text)).Run("validate", "--config", "Caddyfile").Err)
+			must(t, testrig.NewCaddy(t, withSideFiles(t, text)).Run("validate", "--config", "Caddyfile").Err)
 		})
 	}
 }
@@ -50,13 +51,14 @@ var (
 	systemPath   = regexp.MustCompile(`([\s=])/(etc|var|srv|run|opt|usr)/`)
 	tlsFiles     = regexp.MustCompile(`(?m)^(\s*tls) +\S+\.(pem|crt) +\S+`)
 	includedFile = regexp.MustCompile(`(?m)^\s*(?:include +([^\s;]+)|import +([^\s;]*[./][^\s;]*))`)
+	databaseFile = regexp.MustCompile(`\bgeoip2 +(\S+)`)
 	listFile     = regexp.MustCompile(`\bfile=([^\s;]+)`)
 	envVariable  = regexp.MustCompile(`\{(?:\$|env\.)(\w+)\}`)
 )
 
 // withSideFiles supplies the files and environment variables that a Caddyfile
 // names, and moves its system paths into the test's folder.
-func withSideFiles(text string) testrig.Config {
+func withSideFiles(t *testing.T, text string) testrig.Config {
 	config := testrig.Config{Files: files{}}
 	for _, match := range envVariable.FindAllStringSubmatch(text, -1) {
 		config.Env = append(config.Env, match[1]+"=a-value-from-the-environment-0123456789")
@@ -64,6 +66,9 @@ func withSideFiles(text string) testrig.Config {
 	name := func(path string) string { return strings.ReplaceAll(strings.TrimPrefix(path, "/"), "*", "any") }
 	for _, match := range includedFile.FindAllStringSubmatch(text, -1) {
 		config.Files[name(match[1]+match[2])] = "# Any context takes a comment.\n"
+	}
+	for _, match := range databaseFile.FindAllStringSubmatch(text, -1) {
+		config.Files[name(match[1])] = geoip2test.Database(t, 6, nil)
 	}
 	for _, match := range listFile.FindAllStringSubmatch(text, -1) {
 		config.Files[name(match[1])] = "192.0.2.1\n"

@@ -108,3 +108,39 @@ func TestListMistakesStopTheStart(t *testing.T) {
 		}
 	}
 }
+
+func TestAllowListCutInMidLine(t *testing.T) {
+	t.Parallel()
+	caddy := newListSite(t, "allow file=office.txt\ndeny all", files{"office.txt": "192.0.2.0/24\n"})
+	must(t, caddy.Start())
+	caddy.Write("office.txt", "192.0.2.0/2")
+	caddy.WaitLog("half written")
+	caddy.Expect(visitorFrom("203.0.113.9"), 403)
+	caddy.Expect(visitorFrom("192.0.2.9"), 200)
+}
+
+func TestSeveralClientsOnALineAndLongRunsAmongOtherLines(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("deny 198.51.100.1;\n", 300)
+	caddy := newListSite(t, "allow private_ranges 192.0.2.1 2001:db8::/32\ninclude mixed.conf", files{
+		"mixed.conf": "allow file=a.txt;\n" + long + "allow 192.0.2.3 192.0.2.4;\ndeny file=b.txt;\n" + long + "allow 192.0.2.0/29;\nlimit_req_status 429;\ndeny all;\n",
+		"a.txt":      "192.0.2.99\n",
+		"b.txt":      "192.0.2.4\n192.0.2.5\n",
+	})
+	must(t, caddy.Start())
+	for address, status := range map[string]int{
+		"10.1.2.3": 200, "fd00::1": 200, "192.0.2.1": 200, "2001:db8::1": 200, "192.0.2.99": 200,
+		"192.0.2.4": 200, "192.0.2.5": 403, "192.0.2.6": 200, "192.0.2.8": 403, "198.51.100.1": 403,
+	} {
+		caddy.Expect(visitorFrom(address), status)
+	}
+	adapted := caddy.Run("adapt", "--config", "Caddyfile").Stdout
+	if strings.Contains(adapted, "198.51.100.1") {
+		t.Error("a long run was copied into the JSON")
+	}
+	caddy.Write("adapted.json", adapted)
+	caddy.Write("mixed.conf", long+long+long)
+	if err := caddy.Run("validate", "--config", "adapted.json").Err; err == nil || !strings.Contains(err.Error(), "has changed since") {
+		t.Errorf("JSON that names a run of another version of the file: %v", err)
+	}
+}

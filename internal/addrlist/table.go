@@ -12,7 +12,7 @@ import (
 // header is a table's row of column names.
 type header struct {
 	delimiter rune // ' ' stands for any run of blanks
-	text string
+	text      string
 	names     []string
 	line      int
 	body      string // the text after it

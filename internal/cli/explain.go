@@ -112,6 +112,11 @@ func explain(cmd *cobra.Command, request *offline.Request, secure bool) error {
 	if len(e.lines) == 0 {
 		e.say("\nThe request meets no limits and no access rules.")
 	}
+	for _, list := range loaded.engine.Lists.All() {
+		if list.LoadedAt().IsZero() {
+			e.say("\n%s has not been downloaded here, so it is taken to be empty.", list.Name)
+		}
+	}
 	if result.PassedAuth != "" {
 		e.say("\nIt is taken to pass %s.", result.PassedAuth)
 	}

@@ -1,6 +1,7 @@
 package geoip2
 
 import (
+	"math/big"
 	"net/netip"
 	"os"
 	"testing"
@@ -19,7 +20,9 @@ var (
 )
 
 func french(t testing.TB) string {
-	return geoip2test.Database(t, 4, map[string]mmdbtype.Map{"192.0.2.0/24": geoip2test.Country("FR")})
+	record := geoip2test.Country("FR")
+	record["wide"] = (*mmdbtype.Uint128)(big.NewInt(255))
+	return geoip2test.Database(t, 4, map[string]mmdbtype.Map{"192.0.2.0/24": record})
 }
 
 func open(t testing.TB, paths ...Path) *Database {
@@ -38,6 +41,9 @@ func TestLookups(t *testing.T) {
 	database := open(t, isoCode, Path{"country", "isocode"})
 	if absent := database.Absent(); len(absent) != 1 || absent[0].String() != "country isocode" {
 		t.Errorf("absent: %q", absent)
+	}
+	if got, _, err := database.Append(nil, client, Path{"wide"}); string(got) != "0x000000000000000000000000000000ff" {
+		t.Errorf("a 128-bit number: %q, %v", got, err)
 	}
 	for address, want := range map[netip.Addr]string{client: "FR", netip.MustParseAddr("10.0.0.1"): "", netip.IPv6Loopback(): "", {}: ""} {
 		if got, found, err := database.Append(nil, address, isoCode); string(got) != want || found != (want != "") || err != nil {
