@@ -54,10 +54,11 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 	}
 	slices.SortStableFunc(sources, func(a, b *source) int { return cmp.Compare(a.ahead[0].At, b.ahead[0].At) })
 
-	held, size := make([]Entry, 0, 2*Window), 0
+	var held []Entry
+	size := 0
 	for len(sources) > 0 {
 		first := sources[0]
-		if held, size = append(held, first.ahead[0]), size+first.lineSize; len(held) == cap(held) || size > mostHeld {
+		if held, size = append(held, first.ahead[0]), size+first.lineSize; len(held) == 2*Window || size > mostHeld {
 			held = sorted(held)
 			half := len(held) / 2
 			batch := held[:half]
