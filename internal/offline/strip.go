@@ -16,7 +16,7 @@ import (
 type object = map[string]any
 
 // deciding handlers bear on which limits a request meets, and touch nothing outside it.
-var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point"}
+var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point", "nginx", "nginx_rewrite"}
 
 // strip cuts a config down to what decides limits. It also returns the names of the TLS servers.
 func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {
@@ -121,7 +121,7 @@ func stripHandler(handler object) object {
 	}
 	standIn := object{"handler": standInName, "for": name}
 	switch {
-	case name == "authentication":
+	case name == "authentication" || name == "nginx_auth":
 		standIn["authenticates"] = true
 	case name == "reverse_proxy" && handler["rewrite"] != nil && handler["handle_response"] != nil:
 		standIn["for"], standIn["authenticates"] = "forward_auth", true

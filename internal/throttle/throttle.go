@@ -41,6 +41,9 @@ func (w *Writer) SetRate(bytesPerSecond, after int64) {
 	w.bytesPerSecond, w.after = bytesPerSecond, after
 }
 
+// After returns how many bytes are free.
+func (w *Writer) After() int64 { return w.after }
+
 // Write sends p as fast as the rate allows.
 func (w *Writer) Write(p []byte) (written int, err error) {
 	if w.bytesPerSecond <= 0 || len(p) == 0 {
