@@ -105,7 +105,6 @@ func TestRetry(t *testing.T) {
 		"within the limits":  {retry + "limit_req zone=a rate=1r/h capacity=2", plainGet, script{busy, answering(500, "", "last")}, 500, "last", 2, 0},
 		"with a single slot": {retry + "limit_conn c 1 key=$upstream_addr", plainGet, script{busy, answering(500, "", long)}, 200, "", 3, 0},
 		"an endless error":   {retry + "limit_conn c 1 key=$upstream_addr", plainGet, script{neverEnding}, 200, "", 2, 0},
-		"not when open":      {retry + "breaker failures=2", plainGet, script{busy, busy}, 503, "busy", 2, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -119,6 +118,19 @@ func TestRetry(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNoRetryWhileTheBreakerIsOpen(t *testing.T) {
+	t.Parallel()
+	caddy := startLimited(t, "retry 2 base=1ms\nbreaker failures=1 cooldown=1h")
+	slow := inBackground(caddy.Client, testrig.Request{Target: "/?status=500&gate=open"})
+	awaitActive(t, caddy.Backend, 1)
+	caddy.Expect(testrig.Request{Method: "POST", Target: "/?status=500"}, 500)
+	caddy.Backend.Open("open")
+	if got := slow(); got != 500 {
+		t.Errorf("got %d, want the upstream's last answer", got)
+	}
+	expectHits(t, caddy.Backend, 2)
 }
 
 func TestRetryOfAPostThatNeverConnected(t *testing.T) {

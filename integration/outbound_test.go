@@ -197,6 +197,11 @@ func TestPauseSignalsAndOptions(t *testing.T) {
 		"x-ratelimit":     {"", asking(200, "X-RateLimit-Remaining:0", fmt.Sprint("X-RateLimit-Reset:", later.Unix())), 300},
 		"draft":           {"", asking(200, `RateLimit:"day";r=0;t=300`), 300},
 		"some left":       {"", asking(200, "X-RateLimit-Remaining:1", "X-RateLimit-Reset:300"), 0},
+		"GitHub's 403":    {"", asking(403, "Retry-After:300"), 300},
+		"OpenAI's":        {"", asking(200, "x-ratelimit-remaining-tokens:0", "x-ratelimit-reset-tokens:4m59.5s"), 300},
+		"Anthropic's":     {"", asking(200, "anthropic-ratelimit-requests-remaining:0", "anthropic-ratelimit-requests-reset:"+later.UTC().Format(time.RFC3339)), 300},
+		"cached":          {"", asking(429, "Retry-After:300", "Age:12"), 0},
+		"a cache's miss":  {"", asking(429, "Retry-After:300", "Age:0"), 300},
 		"redirect":        {"", asking(302, "Retry-After:300"), 0},
 		"default cap":     {"", asking(429, "Retry-After:99999"), 600},
 		"cap":             {"pause max=200s", told, 200},
@@ -215,6 +220,52 @@ func TestPauseSignalsAndOptions(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPauseHoldsOnlyRequestsLikeItsOwn(t *testing.T) {
+	const spent = "?status=429&header=Retry-After:600"
+	play(t, pasted, []scenario{{
+		name:  "the-same-client-and-endpoint",
+		caddy: limitedProxy("{$BACKEND}", "", ""),
+		steps: `
+			POST /login` + spent + ` client=192.0.2.1 header=Cookie:consent=yes => 429
+			POST /login client=192.0.2.1 header=Cookie:consent=yes => 503
+			POST /login client=192.0.2.2 header=Cookie:consent=yes => 200
+			/login client=192.0.2.1 header=Cookie:consent=yes => 200
+			/page client=192.0.2.1 header=Cookie:consent=yes => 200`,
+	}, {
+		name:  "it-widens-to-one-clients-endpoints-and-no-further",
+		caddy: limitedProxy("{$BACKEND}", "", ""),
+		steps: `
+			/a` + spent + ` client=2001:db8::1 => 429
+			/b` + spent + ` client=2001:db8::2 => 429
+			/c client=2001:db8::3 => 503
+			/a client=192.0.2.2 => 200`,
+	}, {
+		name:  "a-credential-is-paused-for-all-who-use-it",
+		caddy: limitedProxy("{$BACKEND}", `header_up Authorization "Bearer ours"`, ""),
+		steps: "/search" + spent + " => 429\n/search client=192.0.2.2 => 503\n/repos => 200",
+	}, {
+		name:  "a-missing-credential-is-not-shared",
+		caddy: limitedProxy("{$BACKEND}", "", "pause credential=$http_x_key"),
+		steps: "/" + spent + " client=192.0.2.1 => 429\n/ client=192.0.2.1 => 503\n/ client=192.0.2.2 => 200",
+	}, {
+		name:  "off-pauses-the-whole-proxy",
+		caddy: limitedProxy("{$BACKEND}", "", "pause credential=off"),
+		steps: "/a" + spent + " client=192.0.2.1 => 429\n/b client=192.0.2.2 => 503",
+	}})
+}
+
+func TestWhatOpensNoBreaker(t *testing.T) {
+	play(t, pasted, []scenario{{
+		name:  "one-keys-429s",
+		caddy: limitedProxy("{$BACKEND}", "", "pause off\nbreaker failures=3"),
+		steps: "/?status=429 header=X-Api-Key:a => 429*6\n/ header=X-Api-Key:b => 200",
+	}, {
+		name:  "one-requests-retries",
+		caddy: limitedProxy("{$BACKEND}", "", "retry 4 base=1ms\nbreaker failures=2"),
+		steps: "/?status=500 => 500\n/ => 200\n/?status=500 => 500 500 503",
+	}})
 }
 
 func TestShortPauseHoldsRequests(t *testing.T) {
@@ -251,7 +302,7 @@ func TestBreaker(t *testing.T) {
 	caddy.Expect(asking(404), 404)
 	caddy.Expect(asking(500), 500)
 	caddy.Expect(testrig.Request{Target: "/?gate=never"}, 504)
-	expectRetryAfter(t, caddy.Expect(asking(429), 429, 503), 3400, 3600)
+	expectRetryAfter(t, caddy.Expect(asking(502), 502, 503), 3400, 3600)
 	must(t, caddy.Reload("", "--force"))
 	caddy.Expect(plainGet, 503)
 	expectHits(t, caddy.Backend, 6)

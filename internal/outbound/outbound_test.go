@@ -33,14 +33,14 @@ func send(t *testing.T, u *Upstream, now clock.Time, status int) Change {
 func trip(t *testing.T, u *Upstream) *Upstream {
 	t.Helper()
 	send(t, u, 0, 500)
-	send(t, u, 0, 429)
+	send(t, u, 0, 503)
 	expect(t, "the third failure", send(t, u, 0, 502), Opened)
 	return u
 }
 
 func TestBreakerCountsOnlyFailuresInARow(t *testing.T) {
 	u := newUpstream()
-	for _, status := range []int{500, 500, 404, 500, 500, 200, 500, NoAnswer, NoAnswer, 500} {
+	for _, status := range []int{500, 500, 429, 429, 429, 500, 500, 404, 500, 500, 200, 500, NoAnswer, NoAnswer, 500} {
 		expect(t, fmt.Sprint("status ", status), send(t, u, 0, status), Unchanged)
 	}
 	expect(t, "the third in a row", send(t, u, 0, 500), Opened)
@@ -128,7 +128,7 @@ func TestIdempotent(t *testing.T) {
 
 func TestPauses(t *testing.T) {
 	const most = 60 * second
-	all, one, other := NewPauses(50), table.Key{1}, table.Key{2}
+	all, one, other := NewPauses(50), Target{Tenant: table.Key{1}}, Target{Tenant: table.Key{2}}
 	expect(t, "any at first", all.Any(0), false)
 	expect(t, "a pause begins", all.Add(one, "a:80", 0, 3600*second, most), true)
 	expect(t, "a shorter one begins", all.Add(one, "a:80", second, second, most), false)
@@ -139,9 +139,35 @@ func TestPauses(t *testing.T) {
 	expect(t, "the sum", all.ByAddress(10*second, most)["a:80"], Paused{2, 50 * second})
 
 	for i := range 5000 {
-		all.Add(table.TextKey(fmt.Append(nil, i), true), "b:80", 10*second, second, most)
+		all.Add(Target{Tenant: table.TextKey(fmt.Append(nil, i), true)}, "b:80", 10*second, second, most)
 	}
 	expect(t, "left after a flood", all.Left(one, 10*second, most), 50*second)
-	expect(t, "the flood's share", all.ByAddress(10*second, most)["b:80"].Tenants, 48)
+	expect(t, "the flood's share", all.ByAddress(10*second, most)["b:80"].Count, 48)
 	expect(t, "any at the end", all.Any(most), false)
+}
+
+func TestAPauseWidensOnlyOnTheSameAnswer(t *testing.T) {
+	const most = 600 * second
+	at := func(tenant, endpoint byte) Target { return Target{table.Key{tenant}, table.Key{endpoint}} }
+	for name, c := range map[string]struct {
+		next  Target
+		later clock.Time
+		wait  clock.Duration
+		want  clock.Duration // for a third endpoint
+	}{
+		"the same end":        {at(1, 2), 10 * second, 50 * second, 50 * second},
+		"the same wait":       {at(1, 2), 10 * second, 60 * second, 50 * second},
+		"another limit":       {at(1, 2), 10 * second, 300 * second, 0},
+		"the same endpoint":   {at(1, 1), 10 * second, 50 * second, 0},
+		"another tenant":      {at(2, 2), 10 * second, 50 * second, 0},
+		"once the first ends": {at(1, 2), 60 * second, 60 * second, 0},
+	} {
+		all := NewPauses(50)
+		all.Add(at(1, 1), "a:80", 0, 60*second, most)
+		expect(t, name+": before", all.Left(at(1, 3), 0, most), 0)
+		all.Add(c.next, "a:80", c.later, c.wait, most)
+		expect(t, name, all.Left(at(1, 3), c.later, most), c.want)
+		expect(t, name+": its own", all.Left(c.next, c.later, most), c.wait)
+		expect(t, name+": a third tenant", all.Left(at(3, 1), c.later, most), 0)
+	}
 }

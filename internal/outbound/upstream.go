@@ -1,6 +1,5 @@
 // Package outbound remembers how upstreams have answered: their breakers, their retry budgets and
-// the pauses that they asked for. Times and durations are microseconds, and the time is always a
-// parameter.
+// the pauses that they asked for. The time is always a parameter.
 package outbound
 
 import (
@@ -15,10 +14,9 @@ import (
 // whose client left.
 const NoAnswer = 0
 
-// Failed reports whether a status counts against the server that gave it.
-func Failed(status int) bool {
-	return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
-}
+// Failed reports whether a status counts against the server that gave it. A 429 does not: it is
+// about one client, and the server is well.
+func Failed(status int) bool { return status >= http.StatusInternalServerError }
 
 // Breaker says when an upstream's breaker opens, and for how long. The zero value never opens.
 type Breaker struct {
@@ -120,15 +118,18 @@ func (u *Upstream) End(now clock.Time, ticket Ticket, status int) Change {
 	case status == NoAnswer:
 		u.probing, u.until = false, now // the next request may probe
 	case !Failed(status):
-		if u.failures = 0; wasOpen {
+		u.failures = 0
+		if wasOpen {
 			u.open, u.probing = false, false
 			u.period++
 			return Closed
 		}
 	default:
-		if u.failures++; u.breaker.Failures > 0 && u.failures >= u.breaker.Failures {
+		u.failures++
+		if u.breaker.Failures > 0 && u.failures >= u.breaker.Failures {
 			u.open, u.probing, u.until = true, false, now.Add(u.breaker.Cooldown)
-			if u.period++; !wasOpen {
+			u.period++
+			if !wasOpen {
 				return Opened
 			}
 		}

@@ -16,6 +16,14 @@ var families = [...]struct {
 	{xRemaining, []string{"X-Ratelimit-Reset-After", xReset}},
 	{"X-Rate-Limit-Remaining", []string{"X-Rate-Limit-Reset"}},
 	{"Ratelimit-Remaining", []string{"Ratelimit-Reset"}},
+	// OpenAI's.
+	{"X-Ratelimit-Remaining-Requests", []string{"X-Ratelimit-Reset-Requests"}},
+	{"X-Ratelimit-Remaining-Tokens", []string{"X-Ratelimit-Reset-Tokens"}},
+	// Anthropic's.
+	{"Anthropic-Ratelimit-Requests-Remaining", []string{"Anthropic-Ratelimit-Requests-Reset"}},
+	{"Anthropic-Ratelimit-Tokens-Remaining", []string{"Anthropic-Ratelimit-Tokens-Reset"}},
+	{"Anthropic-Ratelimit-Input-Tokens-Remaining", []string{"Anthropic-Ratelimit-Input-Tokens-Reset"}},
+	{"Anthropic-Ratelimit-Output-Tokens-Remaining", []string{"Anthropic-Ratelimit-Output-Tokens-Reset"}},
 }
 
 const (
@@ -25,9 +33,12 @@ const (
 )
 
 // Wait returns how long a response tells its client to send nothing more: by Retry-After in a
-// 429 or 503, or else by a field which says that nothing is left.
+// 403, 429 or 503, or else by a field which says that nothing is left.
 func Wait(status int, header http.Header, now func() time.Time) time.Duration {
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+	if ages := header["Age"]; len(ages) > 0 && strings.Trim(ages[0], " 0") != "" {
+		return 0 // a cached answer tells of another time, and perhaps of another client
+	}
+	if status == http.StatusForbidden || status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
 		if wait, ok := RetryAfter(header, now()); ok {
 			return wait
 		}
@@ -71,6 +82,9 @@ func untilReset(header http.Header, fields []string, now time.Time) time.Duratio
 				n -= float64(senderTime(header, now).UnixMicro()) / 1e6
 			}
 			return duration(n)
+		}
+		if wait, err := time.ParseDuration(text); err == nil { // such as 6m0s
+			return duration(wait.Seconds())
 		}
 		if wait, ok := untilDate(text, header, now); ok {
 			return wait

@@ -27,6 +27,11 @@ type call struct {
 	upstream *outbound.Upstream
 	// upload is the request's body, if it is still coming from the client and its faults matter.
 	upload *upload
+	// ticket is the breaker's, taken at the first attempt. A request fails or succeeds once, by
+	// status: that of its last attempt which says anything of the upstream.
+	ticket    outbound.Ticket
+	hasTicket bool
+	status    int
 	// patience is how long the request may still wait for pauses to end.
 	patience clock.Duration
 }
@@ -75,6 +80,9 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		r = withBody(r, c.upload)
 	}
 
+	if t.Breaker != nil {
+		defer c.tellBreaker()
+	}
 	var a answer
 	if t.Retry != nil {
 		a = c.attemptAndRetry(r)
@@ -89,11 +97,11 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // attempt sends the request once, if it is admitted.
 func (c *call) attempt(r *http.Request) (a answer) {
-	s, ticket, refused := c.admit(r)
+	s, refused := c.admit(r)
 	if refused != nil {
 		return answer{refused: refused}
 	}
-	defer c.conclude(s, ticket, &a) // also after a panic, which leaves no answer
+	defer c.conclude(s, &a) // also after a panic, which leaves no answer
 	a.response, a.err = c.wrapped.RoundTrip(r)
 	if a.err == nil {
 		a.status = a.response.StatusCode
@@ -104,7 +112,7 @@ func (c *call) attempt(r *http.Request) (a answer) {
 }
 
 // admit takes the request past the breaker, any pause, and the limits.
-func (c *call) admit(r *http.Request) (s *engine.RequestState, ticket outbound.Ticket, refused *engine.Refusal) {
+func (c *call) admit(r *http.Request) (s *engine.RequestState, refused *engine.Refusal) {
 	for {
 		s = c.newState(r)
 		if refused = c.awaitUpstream(s); refused == nil {
@@ -113,18 +121,15 @@ func (c *call) admit(r *http.Request) (s *engine.RequestState, ticket outbound.T
 		// A pause may have begun while the request waited. It must then meet the limits again, or
 		// all who waited would go at once when the pause ends.
 		if now := c.engine.Now(); refused == nil && c.pauseLeft(s, now) == 0 {
-			var wait clock.Duration
-			if c.upstream != nil {
-				ticket, wait = c.upstream.Begin(now)
-			}
+			wait := c.passBreaker(now)
 			if wait == 0 {
-				return s, ticket, nil
+				return s, nil
 			}
 			refused = engine.Unavailable(errOpen, wait)
 		}
 		s.Withdraw()
 		if refused != nil {
-			return nil, 0, refused
+			return nil, refused
 		}
 	}
 }
@@ -183,13 +188,11 @@ func (c *call) clientsFault(r *http.Request, err error) bool {
 }
 
 // conclude learns from an attempt's answer, and leaves its slots to the response's body.
-func (c *call) conclude(s *engine.RequestState, ticket outbound.Ticket, a *answer) {
+func (c *call) conclude(s *engine.RequestState, a *answer) {
 	if a.response != nil && !c.Pause.Off {
 		a.pause = c.obey(s, a.response)
 	}
-	if c.Breaker != nil {
-		c.reportBreaker(c.upstream.End(c.engine.Now(), ticket, a.status))
-	}
+	c.status = cmp.Or(a.status, c.status)
 	if c.adapts {
 		s.Adapt(a.status)
 	}
@@ -203,8 +206,26 @@ func (c *call) conclude(s *engine.RequestState, ticket outbound.Ticket, a *answe
 	s.Close()
 }
 
-func (c *call) reportBreaker(change outbound.Change) {
-	switch upstream := zap.String("upstream", c.chosen.Address); change {
+// passBreaker returns how long the breaker wants the request to stay away, or 0 if it may go.
+func (c *call) passBreaker(now clock.Time) (wait clock.Duration) {
+	if c.upstream == nil {
+		return 0
+	}
+	if c.hasTicket {
+		return c.upstream.Wait(now)
+	}
+	c.ticket, wait = c.upstream.Begin(now)
+	c.hasTicket = wait == 0
+	return wait
+}
+
+// tellBreaker tells the breaker how the request ended, if it was sent.
+func (c *call) tellBreaker() {
+	if !c.hasTicket {
+		return
+	}
+	upstream := zap.String("upstream", c.chosen.Address)
+	switch c.upstream.End(c.engine.Now(), c.ticket, c.status) {
 	case outbound.Unchanged:
 	case outbound.Opened:
 		c.runtime.Observer.BreakerOpened(c.chosen.Address)

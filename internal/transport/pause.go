@@ -13,13 +13,13 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/observe"
+	"github.com/caddylimits/caddy-limits/internal/outbound"
 	"github.com/caddylimits/caddy-limits/internal/ratefields"
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
-// credentialHeaders make up the default credential. Cookie stands in only where all are absent,
-// since it often differs among the requests of one account.
+// credentialHeaders make up the default credential.
 var credentialHeaders = []string{
 	"Authorization", "X-Api-Key", "Api-Key", "Apikey", "X-Api-Token", "X-Auth-Token", "X-Auth-Key", "X-Access-Token",
 	"X-Goog-Api-Key", "X-Rapidapi-Key", "X-Shopify-Access-Token", "Ocp-Apim-Subscription-Key", "Private-Token",
@@ -27,8 +27,13 @@ var credentialHeaders = []string{
 
 // tenancy says which of an upstream's requests share a pause.
 type tenancy struct {
-	keys         []*variables.Key // the zones', and that of credential=
-	usualHeaders bool
+	zoneKeys []*variables.Key
+	// credential is that of credential=, or nil for the usual headers.
+	credential *variables.Key
+	// client stands in for a credential that the request does not have.
+	client *variables.Key
+	// wholeProxy is credential=off.
+	wholeProxy bool
 }
 
 func compileTenancy(c *engine.Compiler, lines []*engine.Line, pause *Pause) (tenancy, error) {
@@ -38,43 +43,60 @@ func compileTenancy(c *engine.Compiler, lines []*engine.Line, pause *Pause) (ten
 		keys[l.Zone.Declared.Key] = l.Zone.Key
 	}
 	delete(keys, engine.UpstreamKey)
-	t := tenancy{usualHeaders: pause.Credential == ""}
+	t := tenancy{wholeProxy: pause.Credential == "off"}
 	for _, text := range slices.Sorted(maps.Keys(keys)) {
-		t.keys = append(t.keys, keys[text])
+		t.zoneKeys = append(t.zoneKeys, keys[text])
 	}
-	if pause.Credential == "" || pause.Credential == "off" {
-		return t, nil
+	var err error
+	t.client, err = c.Engine.Variables.CompileKey("$binary_remote_addr", variables.DefaultGrouping)
+	if err != nil || pause.Credential == "" || t.wholeProxy {
+		return t, err
 	}
 	if !config.Value(pause.Credential).Varies() {
 		return t, errors.New("takes a variable, such as $http_x_tenant, or off")
 	}
-	key, err := c.Engine.Variables.CompileKey(pause.Credential, variables.Grouping{})
-	if err != nil {
+	if t.credential, err = c.Engine.Variables.CompileKey(pause.Credential, variables.Grouping{}); err != nil {
 		return t, err
 	}
-	t.keys = append(t.keys, key)
-	return t, c.Require(key.Needs, pause.At)
+	return t, c.Require(t.credential.Needs, pause.At)
 }
 
-// of returns the digest of the request's upstream, keys and credential.
-func (t *tenancy) of(s *engine.RequestState) table.Key {
-	text := append(append(make([]byte, 0, 256), s.Upstream.Address...), 0)
-	for _, compiled := range t.keys {
-		var key table.Key
-		compiled.Of(&s.Request, &key) // an empty key is a tenant too
-		text = append(text, key[:]...)
+// targetOf returns the requests that are like this one.
+func (t *tenancy) targetOf(s *engine.RequestState) outbound.Target {
+	text := appendField(make([]byte, 0, 256), s.Upstream.Address)
+	for _, key := range t.zoneKeys {
+		text, _ = appendKey(text, key, s) // an empty key is a tenant too
 	}
-	if t.usualHeaders {
-		anonymous := true
-		for _, name := range credentialHeaders {
-			value := s.HTTP.Header.Get(name)
-			text, anonymous = append(append(text, value...), 0), anonymous && value == ""
-		}
-		if anonymous {
-			text = append(text, s.HTTP.Header.Get("Cookie")...)
-		}
+	if t.wholeProxy {
+		return outbound.Target{Tenant: table.TextKey(text, true)}
 	}
-	return table.TextKey(text, true)
+	text, found := t.appendCredential(text, s)
+	if !found {
+		// A cookie tells apart the clients at one address, but is no credential: strangers share many.
+		text, _ = appendKey(appendField(text, s.HTTP.Header.Get("Cookie")), t.client, s)
+	}
+	tenant, r := table.TextKey(text, true), s.HTTP
+	text = appendField(appendField(appendField(text[:0], r.Method), r.Host), r.URL.Path)
+	return outbound.Target{Tenant: tenant, Endpoint: table.TextKey(text, true)}
+}
+
+func (t *tenancy) appendCredential(text []byte, s *engine.RequestState) (_ []byte, found bool) {
+	if t.credential != nil {
+		return appendKey(text, t.credential, s)
+	}
+	for _, name := range credentialHeaders {
+		value := s.HTTP.Header.Get(name)
+		text, found = appendField(text, value), found || value != ""
+	}
+	return text, found
+}
+
+func appendField(text []byte, field string) []byte { return append(append(text, field...), 0) }
+
+func appendKey(text []byte, compiled *variables.Key, s *engine.RequestState) (_ []byte, found bool) {
+	var key table.Key
+	found = compiled.Of(&s.Request, &key)
+	return append(text, key[:]...), found
 }
 
 // pauseLeft returns how long the request's upstream still wants none like it.
@@ -82,7 +104,7 @@ func (t *Transport) pauseLeft(s *engine.RequestState, now clock.Time) clock.Dura
 	if t.Pause.Off || !t.runtime.Process.Pauses.Any(now) {
 		return 0
 	}
-	return t.runtime.Process.Pauses.Left(t.tenancy.of(s), now, micros(t.Pause.Max))
+	return t.runtime.Process.Pauses.Left(t.tenancy.targetOf(s), now, micros(t.Pause.Max))
 }
 
 // obey starts the pause that a response asks for, if any, and returns its length.
@@ -92,7 +114,7 @@ func (t *Transport) obey(s *engine.RequestState, response *http.Response) clock.
 		return 0
 	}
 	now, most := t.engine.Now(), micros(t.Pause.Max)
-	if t.runtime.Process.Pauses.Add(t.tenancy.of(s), s.Upstream.Address, now, asked, most) {
+	if t.runtime.Process.Pauses.Add(t.tenancy.targetOf(s), s.Upstream.Address, now, asked, most) {
 		if entry := t.log.Line(zap.WarnLevel, "upstream asked for a pause", now); entry != nil {
 			entry.Write(observe.RequestFields(s, zap.Int("status", response.StatusCode),
 				zap.Duration("asked", asked.Std()), zap.Duration("pause", min(asked, most).Std()))...)

@@ -58,7 +58,7 @@ func TestUpstreamStatuses(t *testing.T) {
 	for address, answer := range map[string]int{"down.test:80": 500, "up.test:80": 200} {
 		process.Upstreams.Of(outbound.ID{Address: address, Breaker: transport.breaker}, now).End(now, 0, answer)
 	}
-	process.Pauses.Add(table.Key{1}, "b.test:80", now, 5e6, 5e6)
+	process.Pauses.Add(outbound.Target{Tenant: table.Key{1}}, "b.test:80", now, 5e6, 5e6)
 
 	want := []status.Upstream{
 		{Address: "b.test:80", Breaker: "closed", Pauses: 1, LongestPauseSeconds: 5},

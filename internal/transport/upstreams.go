@@ -60,7 +60,7 @@ func (t *Transport) upstreamStatuses() []status.Upstream {
 
 	var statuses []status.Upstream
 	for _, address := range slices.Compact(addresses) {
-		seen := status.Upstream{Address: address, Pauses: paused[address].Tenants, LongestPauseSeconds: paused[address].Longest.Seconds()}
+		seen := status.Upstream{Address: address, Pauses: paused[address].Count, LongestPauseSeconds: paused[address].Longest.Seconds()}
 		if t.Breaker != nil {
 			seen.Breaker = outbound.StateClosed
 			if state := t.runtime.Process.Upstreams.Find(outbound.ID{Address: address, Breaker: t.breaker}); state != nil {
