@@ -65,6 +65,17 @@ func (l Log) Without(at clock.Time, count Cost) Log {
 	return l
 }
 
+// WithoutLast takes count requests out of the newest stamp, in place.
+func (l Log) WithoutLast(count Cost) Log {
+	last := &l.Stamps[len(l.Stamps)-1]
+	*last = NewStamp(last.At(), last.Count()-count)
+	l.Total -= count
+	if last.Count() == 0 {
+		l.Stamps = l.Stamps[:len(l.Stamps)-1]
+	}
+	return l
+}
+
 // Coarsen merges neighbours in place until at most n stamps are left, n being 1 or more. Merged
 // requests take the latest of their times, so they expire late, never early. Slots lie on a
 // fixed grid, so that merging again and again does not keep pushing old requests forward.

@@ -77,5 +77,5 @@ func (s *RequestState) writeLimitHeaders(header http.Header) {
 		start, end := c.Zone.Window.Bounds(c.At)
 		window = end.Sub(start)
 	}
-	drafts[s.headers].Write(header, c.Zone.Name, wholeSeconds(window), state)
+	drafts[s.headers].Write(header, ratefields.Policy{Name: c.Zone.Name, Window: wholeSeconds(window), State: state})
 }

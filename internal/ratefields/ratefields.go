@@ -5,6 +5,7 @@ package ratefields
 import (
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -120,20 +121,40 @@ var (
 	Draft12 = Draft{";a=", ";w="}
 )
 
-// Write sets RateLimit and RateLimit-Policy, unless those in the header are tighter.
-// The window is in seconds.
-func (d Draft) Write(header http.Header, policy string, window int64, state State) {
-	if present, found := ReadDraft(header); tighter(present, found, state) {
+// Policy is one limit, and where a client stands with it.
+type Policy struct {
+	Name string
+	// Window is in seconds.
+	Window int64
+	State
+}
+
+// Write sets RateLimit and RateLimit-Policy, unless those in the header are tighter than every policy.
+func (d Draft) Write(header http.Header, policies ...Policy) {
+	present, found := ReadDraft(header)
+	if !slices.ContainsFunc(policies, func(p Policy) bool { return !tighter(present, found, p.State) }) {
 		return
 	}
-	name := url.PathEscape(policy) // a structured field's string is ASCII
+	item := func(text []byte, i int) []byte {
+		if i > 0 {
+			text = append(text, ", "...)
+		}
+		return append(append(append(text, '"'), url.PathEscape(policies[i].Name)...), '"') // a structured field's string is ASCII
+	}
 	param := func(text []byte, before string, n int64) []byte {
 		return strconv.AppendInt(append(text, before...), n, 10)
 	}
-	text := param(param(append(append(make([]byte, 0, 128), '"'), name...), `";q=`, state.Limit), ";w=", window)
+	// The two values are cut from one string, to allocate it once.
+	text := make([]byte, 0, 256)
+	for i, p := range policies {
+		text = param(param(item(text, i), ";q=", p.Limit), ";w=", p.Window)
+	}
 	first := len(text)
-	if text = param(append(append(append(text, '"'), name...), '"'), d.remaining, state.Remaining); state.Reset >= 0 {
-		text = param(text, d.reset, state.Reset)
+	for i, p := range policies {
+		text = param(item(text, i), d.remaining, p.Remaining)
+		if p.Reset >= 0 {
+			text = param(text, d.reset, p.Reset)
+		}
 	}
 	all := string(text)
 	values := []string{all[:first], all[first:]}

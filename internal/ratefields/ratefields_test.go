@@ -84,7 +84,7 @@ func TestWritingKeepsTheTighterFields(t *testing.T) {
 	const oursX = "X-RateLimit-Limit: 10\nX-RateLimit-Remaining: 3\nX-RateLimit-Reset: 20"
 	const oursDraft = "RateLimit-Policy: \"a%22b\";q=10;w=60\nRateLimit: \"a%22b\";r=3;t=20"
 	writeX := func(header http.Header) { WriteX(header, ours) }
-	writeDraft := func(header http.Header) { Draft11.Write(header, `a"b`, 60, ours) }
+	writeDraft := func(header http.Header) { Draft11.Write(header, Policy{`a"b`, 60, ours}) }
 	for _, c := range []struct {
 		write         func(http.Header)
 		present, want string
@@ -123,7 +123,7 @@ func FuzzDraftReadsWhatIsWritten(f *testing.F) {
 	f.Fuzz(func(t *testing.T, policy string, remaining, reset uint32) {
 		for _, draft := range []Draft{Draft11, Draft12} {
 			header, want := http.Header{}, State{Remaining: int64(remaining), Reset: int64(reset)}
-			draft.Write(header, policy, 60, want)
+			draft.Write(header, Policy{policy, 60, want})
 			if got, found := ReadDraft(header); !found || got != want {
 				t.Errorf("%v reads as %+v", header, got)
 			}

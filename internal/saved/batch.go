@@ -58,7 +58,10 @@ func (e *encoder) add(record zone.Record) {
 		batch = binary.AppendUvarint(batch, firstKindTag+uint64(record.Kind))
 		batch = binary.AppendVarint(batch, int64(record.Until.Sub(e.at.now)))
 		batch = binary.AppendUvarint(batch, uint64(record.Amount))
-	case zone.UseRecord:
+	case zone.UseRecord, zone.TailRecord:
+		if record.Kind == zone.TailRecord {
+			batch = binary.AppendUvarint(batch, firstKindTag+uint64(record.Kind))
+		}
 		batch = binary.AppendUvarint(batch, uint64(len(record.Stamps))+1)
 		previous := e.at.now
 		for _, stamp := range record.Stamps {
@@ -86,6 +89,10 @@ func decode(batch []byte, at moment, use func(zone.Record)) error {
 		case tag < firstKindTag:
 			stamps = r.stamps(stamps[:0], tag-1, made)
 			record.Stamps = stamps
+		case tag == firstKindTag+uint64(zone.TailRecord):
+			stamps = r.stamps(stamps[:0], number(&r, binary.Uvarint)-1, made)
+			record.Kind, record.Stamps = zone.TailRecord, stamps
+			r.failed = r.failed || len(stamps) < 2
 		case tag == firstKindTag+uint64(zone.NameRecord):
 			record.Kind, record.Name = zone.NameRecord, r.text()
 		case tag >= firstKindTag+uint64(zone.PreviousRecord) && tag <= firstKindTag+uint64(zone.LimitRecord):

@@ -2,6 +2,7 @@ package saved
 
 import (
 	"math"
+	"sort"
 
 	"go.uber.org/zap"
 
@@ -17,11 +18,13 @@ const (
 	snapshotAge = 24 * hour
 	// snapshotStep is how many bytes of a snapshot one write takes, so that changes never wait long.
 	snapshotStep = 4 << 20
-	// changedStamps bounds a log that is written because it changed, or a busy key's whole log
-	// would be written again and again. Snapshots, and so clean stops, keep every stamp.
-	changedStamps = 64
+	// longestWholeLog is the most stamps that are written again when a log changes.
+	longestWholeLog = 64
 	// clockSlack is more than the rounding of the skew, and than a request's time can lag.
 	clockSlack = 5 * clock.Second
+
+	// requestLag allows for a request that read the clock before a write and was counted after it.
+	requestLag = clock.Second / 10
 
 	never = math.MinInt64
 )
@@ -46,8 +49,10 @@ type journal struct {
 	snapshot  *snapshot
 	// renewed is when the last snapshot began or the zone was loaded.
 	renewed moment
-	// stale asks for a snapshot, and coarse says that a log has been merged since the last one.
-	stale, coarse bool
+	// stale asks for a snapshot, and hasTails says that a log has been written in pieces since the last one.
+	stale, hasTails bool
+	// tailsFrom is a time before which the file has every log's stamps.
+	tailsFrom clock.Time
 	// lastStamp is the latest stamp since renewed, and lastEnd the latest time at which any other record expires.
 	lastStamp, lastEnd clock.Time
 	scratch            []algo.Stamp
@@ -92,7 +97,7 @@ func (j *journal) look(now clock.Time) {
 // load gives the zone what the file holds of it, except for keys that it knows itself.
 func (j *journal) load(f *file, at moment) error {
 	z := j.zone
-	j.wanted, j.passedOver, j.snapshot = true, false, nil
+	j.wanted, j.passedOver, j.snapshot, j.tailsFrom = true, false, nil, never
 	j.renew(at)
 	z.Track(true)
 	err := f.read(z.ID, func(batch []byte) error {
@@ -113,7 +118,7 @@ func (j *journal) load(f *file, at moment) error {
 }
 
 func (j *journal) renew(at moment) {
-	j.renewed, j.stale, j.coarse, j.lastStamp, j.lastEnd = at, false, false, never, never
+	j.renewed, j.stale, j.hasTails, j.lastStamp, j.lastEnd = at, false, false, never, never
 }
 
 // note keeps track of when the zone's records expire.
@@ -149,7 +154,8 @@ func (j *journal) collect(at moment) {
 		}
 		s.size += out.size
 	}
-	changed := z.Changes(at.now, func(record zone.Record) { save(j.shortened(record)) })
+	changed := z.Changes(at.now, func(record zone.Record) { save(j.tailOf(record)) })
+	j.tailsFrom = at.now.Add(-requestLag)
 	if !changed && s == nil {
 		return
 	}
@@ -165,13 +171,25 @@ func (j *journal) collect(at moment) {
 	}
 }
 
-// shortened merges a changed key's long log, unless this is the zone's last write.
-func (j *journal) shortened(record zone.Record) zone.Record {
-	if !j.leaving && j.zone.IsQuota() && len(record.Stamps) > changedStamps {
-		j.scratch = append(j.scratch[:0], record.Stamps...)
-		record.Stamps, j.coarse = algo.Log{Stamps: j.scratch}.Coarsen(changedStamps).Stamps, true
+// tailOf cuts a long log down to what is new in it, or a busy key's whole log would be written
+// again and again.
+func (j *journal) tailOf(record zone.Record) zone.Record {
+	if len(record.Stamps) <= longestWholeLog || !j.zone.IsQuota() {
+		return record
 	}
-	return record
+	// The newest stamp is always in the tail, since a late request may have been merged into it.
+	old := record.Stamps[:len(record.Stamps)-1]
+	old = old[:sort.Search(len(old), func(i int) bool { return old[i].At() >= j.tailsFrom })]
+	if len(old) == 0 {
+		return record
+	}
+	var count algo.Cost
+	for i := range old {
+		count += old[i].Count()
+	}
+	j.scratch = append(append(j.scratch[:0], algo.NewStamp(old[0].At(), count)), record.Stamps[len(old):]...)
+	j.hasTails = true
+	return zone.Record{Kind: zone.TailRecord, Key: record.Key, Stamps: j.scratch}
 }
 
 // countEvictions adds the counts that the zone has dropped to lost. A shared zone's are still in its store.
@@ -199,7 +217,7 @@ func (j *journal) reportLoss(logger *zap.Logger, now clock.Time) {
 func (j *journal) needsSnapshot(at moment) bool {
 	held := &j.unwritten
 	clockWasSet := max(at.skew-j.renewed.skew, j.renewed.skew-at.skew) > clockSlack
-	if j.stale || clockWasSet || j.leaving && j.coarse {
+	if j.stale || clockWasSet || j.leaving && j.hasTails {
 		return true // even in place of one in progress
 	}
 	return j.snapshot == nil && !j.leaving && !held.empty() &&

@@ -102,32 +102,37 @@ func TestAClockSetDuringARun(t *testing.T) {
 	}
 }
 
-func TestALongLog(t *testing.T) {
-	const requests = 2000
+func TestALongLogIsExactAfterACrash(t *testing.T) {
+	const requests = 6000
 	for _, clean := range []bool{true, false} {
 		p := firstRun(t)
-		z := p.sliding("z", hour)
+		model, z := p.sliding("model", hour), p.sliding("z", hour)
 		h := p.hold(z)
-		for range requests {
-			p.charge(z, 1, 1)
+		p.file.db.NoSync = true
+		for n := range requests {
+			claims := []zone.Claim{{Zone: model, Key: key(1), Limit: 1e6, Cost: 3, Charge: 3}, {Zone: z, Key: key(1), Limit: 1e6, Cost: 3, Charge: 3}}
+			zone.Local{}.Decide(p.now.Load(), claims)
 			p.now.Add(clock.Second)
+			if n%20 == 0 {
+				before := p.file.index[z.ID]
+				p.flush()
+				if after := p.file.index[z.ID]; after.First == before.First && after.Size-before.Size > 10*longestWholeLog {
+					t.Fatalf("a change took %d bytes", after.Size-before.Size)
+				}
+			}
+			for i := range claims {
+				zone.Local{}.Adjust(p.now.Load(), &claims[i], algo.Cost(min(n%7, 3)))
+			}
 		}
-		if p.flush(); p.file.index[z.ID].Size > 10*changedStamps {
-			t.Errorf("a change took %d bytes", p.file.index[z.ID].Size)
-		}
-		var late int64 = 2 * requests / changedStamps
+		p.flush()
 		if clean {
 			must(t, h.Close())
-			late = 0
 		}
-		p = p.restart(0)
+		p = p.restart(10 * minute)
 		z = p.held(p.sliding("z", hour))
-		p.expect(z, 1, requests, 0)
-		for gone := range int64(requests) {
-			p.now.Store(noon.Add(hour).Add(clock.Duration(gone) * clock.Second))
-			if used, want := int64(p.usage(z, 1).Used), requests-gone-1; used < want || used > want+late {
-				t.Fatalf("after a clean stop %v, %d count where %d should", clean, used, want)
-			}
+		for range hour / clock.Second {
+			p.expect(z, 1, algo.Cost(p.usage(model, 1).Used), 0)
+			p.now.Add(clock.Second)
 		}
 	}
 }
@@ -242,6 +247,7 @@ func FuzzDecode(f *testing.F) {
 	seed.add(zone.Record{Kind: zone.GrantRecord, Key: key(1), Until: noon.Add(day), Amount: 7})
 	seed.add(zone.Record{Kind: zone.NameRecord, Key: key(1), Name: "acme"})
 	seed.add(zone.Record{Key: key(2)})
+	seed.add(zone.Record{Kind: zone.TailRecord, Key: key(1), Stamps: []algo.Stamp{algo.NewStamp(noon.Add(-minute), 70), algo.NewStamp(noon, 1)}})
 	seed.add(zone.Record{Key: key(3), Stamps: []algo.Stamp{algo.NewStamp(noon.Add(-minute), 2), algo.NewStamp(noon, algo.MaxLimit)}})
 	f.Add(seed.batches[0])
 	f.Add(seed.batches[0][:30])

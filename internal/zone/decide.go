@@ -37,6 +37,7 @@ func decide(now clock.Time, claims []Claim, outcome Outcome) Outcome {
 		case c.Outcome == Refused:
 			c.refuse(now)
 		default:
+			c.findReset(now)
 			continue
 		}
 		if !repeats(c, claims[:i], outcome) {

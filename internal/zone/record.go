@@ -32,9 +32,12 @@ const (
 	GrantRecord                      // Amount is added to the limit until Until
 	LimitRecord                      // Amount is the limit that the key last met, and is kept until Until
 	NameRecord                       // the key is the digest of Name
+	// TailRecord is the end of a long log, whose start was saved earlier. Stamps[0] sums up that start:
+	// the time of its first request, and how many there are. The other stamps are as in a UseRecord.
+	TailRecord
 )
 
-// entryKinds gives the kind of entry for each kind of record but a name.
+// entryKinds gives the kind of entry for the kinds of record that a zone saves, apart from names.
 var entryKinds = [...]table.Kind{table.Use, table.Ban, table.Previous, table.Grant, table.Limit}
 
 // Origin says how the counts in this process relate to a store's. It is saved with them.
@@ -180,77 +183,4 @@ func (z *Zone) KeptSince(now clock.Time) clock.Time {
 		return start
 	}
 	return z.Window.Cutoff(now)
-}
-
-// Import puts a record in place of what the zone has for its key, as a change like any other.
-func (z *Zone) Import(now clock.Time, record Record) {
-	if record.Kind == NameRecord {
-		Local{}.Name(now, z, record.Key, record.Name)
-		return
-	}
-	at := z.lock(&record.Key)
-	defer at.shard.Unlock()
-	z.put(at, &record, now)
-}
-
-// Restore is Import for a record that was saved: it is no change, and it gives way to an entry that
-// has changed and is not yet saved. It reports false if the zone has no room for the record.
-func (z *Zone) Restore(now clock.Time, record Record) bool {
-	at := z.lock(&record.Key)
-	defer at.shard.Unlock()
-	if record.Kind == NameRecord {
-		z.addName(at.shard, record.Key, record.Name, now)
-		return true
-	}
-	kind := entryKinds[record.Kind]
-	if e := at.find(&record.Key, kind); e != nil && e.Has(table.Unsaved) {
-		return true
-	}
-	fits := z.put(at, &record, now)
-	if e := at.find(&record.Key, kind); e != nil {
-		e.Clear(table.Unsaved)
-	}
-	return fits
-}
-
-func (z *Zone) put(at position, record *Record, now clock.Time) (fits bool) {
-	switch {
-	case record.Kind == BanRecord:
-		return z.ban(at, &record.Key, now, record.Until)
-	case z.Kind != Window:
-		return true
-	case record.Kind == UseRecord:
-		return z.putStamps(at, record, now)
-	}
-	kind := entryKinds[record.Kind]
-	if record.Amount == 0 && at.find(&record.Key, kind) == nil {
-		return true
-	}
-	return z.setAmount(at, &record.Key, kind, record.Amount, record.Until, now)
-}
-
-func (z *Zone) putStamps(at position, record *Record, now clock.Time) (fits bool) {
-	// A calendar zone merges a key's stamps into one, so it takes the previous window's only if there are no others.
-	cutoff := z.Window.Cutoff(now)
-	if n := len(record.Stamps); n > 0 && record.Stamps[n-1].At() < cutoff {
-		cutoff = z.KeptSince(now)
-	}
-	claim := Claim{Zone: z, Key: record.Key, position: at, entry: at.find(&record.Key, table.Use)}
-	if claim.entry != nil {
-		at.shard.Update(claim.entry, algo.Log{})
-		z.touch(at.shard, claim.entry)
-	}
-	for _, stamp := range record.Stamps {
-		if stamp.At() < cutoff || stamp.Count() == 0 {
-			continue
-		}
-		if claim.entry == nil {
-			if claim.entry = z.entry(at, &record.Key, table.Use, now); claim.entry == nil {
-				return false
-			}
-		}
-		// A stamp from the future means that the clock was set back: it counts from now.
-		claim.record(stamp.Count(), min(stamp.At(), now))
-	}
-	return true
 }
