@@ -104,7 +104,7 @@ func (m *MatchVariable) compile(c *engine.Compiler) (err error) {
 	if !config.Value(m.Variable).Varies() || len(m.Values) == 0 {
 		return fmt.Errorf("takes a variable, such as $%s, and the values that match", m.Variable)
 	}
-	if m.template, err = m.engine.Variables.Compile(m.Variable); err != nil {
+	if m.template, err = m.engine.Variables.CompileCondition(m.Variable); err != nil {
 		return err
 	}
 	m.exact = map[string]bool{}
@@ -130,11 +130,14 @@ func (m *MatchVariable) MatchWithError(r *http.Request) (bool, error) {
 		return false, refused.AsError()
 	}
 	state, _ := m.engine.StateOf(r)
+	if m.template.Needs&variables.NeedsClient != 0 {
+		state.NoticeUndeclaredProxy()
+	}
 	value := variables.View(m.template.Value(&state.Request))
 	matches, err := m.exact[value], state.Err
 	for i := 0; i < len(m.regexes) && !matches && err == nil; i++ {
-		if matches, err = m.regexes[i].Match(value); matches {
-			err = setGroups(state.Vars, m.regexes[i], value)
+		if matches, err = m.regexes[i].MatchWithin(value, &state.Regexes); matches {
+			err = setGroups(state, m.regexes[i], value)
 		}
 	}
 	if err != nil {
@@ -143,12 +146,12 @@ func (m *MatchVariable) MatchWithError(r *http.Request) (bool, error) {
 	return matches, nil
 }
 
-func setGroups(vars map[string]any, regex *pattern.Pattern, value string) error {
-	names := regex.Names()
+func setGroups(state *engine.RequestState, regex *pattern.Pattern, value string) error {
+	names, vars := regex.Names(), state.Vars
 	if len(names) < 2 {
 		return nil
 	}
-	groups, err := regex.Groups(strings.Clone(value))
+	groups, err := regex.GroupsWithin(strings.Clone(value), &state.Regexes)
 	for i := 1; i < len(groups); i++ {
 		if vars["limit_"+strconv.Itoa(i)] = groups[i]; names[i] != "" {
 			vars["limit_"+names[i]] = groups[i]

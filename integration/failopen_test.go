@@ -169,27 +169,27 @@ func TestKeySpellings(t *testing.T) {
 		steps: "/ client=192.0.2.1 => 200\n" + each("/ client=%s => 503", "::ffff:192.0.2.1", "::ffff:c000:201", "192.0.2.1:80") +
 			"/ client=::ffff:192.0.2.2 => 200",
 	}, {
-		// Most backends read the first of a repeated header.
+		// Some backends read the first of a repeated header, and some the last.
 		name: "repeated-header", modes: pasted, http: keyed("$http_x_api_key"), server: limited,
 		steps: `
 			/ header=X-Api-Key:one => 200
 			/ header=x-api-key:one => 503
 			/ 'header=X-Api-Key:  one  ' => 503
-			/ header=X-Api-Key:one header=X-Api-Key:two => 503
+			/ header=X-Api-Key:one header=X-Api-Key:two => 400
 			/ header=X-Api-Key: header=X-Api-Key:one => 503
 			/ header=X-Api-Key:one header=Connection:X-Api-Key => 503`,
 	}, {
 		name: "repeated-header-as-a-placeholder", modes: pasted, http: keyed("{header.X-Api-Key}"), server: limited,
 		steps: `
 			/ header=X-Api-Key:one => 200
-			/ header=X-Api-Key:one header=X-Api-Key:two => 503`,
+			/ header=X-Api-Key:one header=X-Api-Key:two => 400`,
 	}, {
 		name: "cookie", http: keyed("$cookie_sid"), server: limited,
 		steps: "/ header=Cookie:sid=7 => 200\n/ header=Cookie:a=1 header=Cookie:sid=7 => 503\n" +
 			each("/ 'header=Cookie:%s' => 503", "xsid=1; sid=7", "sid=7; sid=8", `bad="; sid=7`, "a=1;sid=7"),
 	}, {
 		name: "argument", http: keyed("$arg_key"), server: limited,
-		steps: "/?key=7 => 200\n" + each("/?%s => 503", "xkey=1&key=7", "key=7&key=8", "bad=%zz&key=7", "a=1;b&key=7", "&&key=7"),
+		steps: "/?key=7 => 200\n" + each("/?%s => 503", "xkey=1&key=7", "key=7&key=7", "bad=%zz&key=7", "a=1;b&key=7", "&&key=7"),
 	}, {
 		name: "host-as-a-placeholder", modes: pasted, http: keyed("{host}"), server: limited,
 		steps: "/ host=a.test => 200\n" + each("/ host=%s => 503", "A.TEST", "a.test:1"),
@@ -198,7 +198,7 @@ func TestKeySpellings(t *testing.T) {
 		steps: "/a/b => 200\n" + each("%s => 503", "/a/%62", "/a//b", "/a/./b"),
 	}, {
 		name: "argument-as-a-placeholder", modes: pasted, http: keyed("{query.key}"), server: limited,
-		steps: "/?key=7 => 200\n" + each("/?%s => 503", "key=%37", "key=7&key=8"),
+		steps: "/?key=7 => 200\n/?key=%37 => 503\n/?key=7&key=8 => 400",
 	}, {
 		name: "a-prefix-holds-through-a-map", modes: pasted, server: limited,
 		http:  "map $http_x_api_key $account {\ndefault $remote_addr\n}\n" + keyed("$account ipv6_prefix=64"),
@@ -242,8 +242,11 @@ func TestForgedAddresses(t *testing.T) {
 	}, {
 		name:    "a-lax-proxy-does-no-harm-to-other-keys",
 		servers: lax,
-		server:  "limit_req zone=a key=$http_x_api_key rate=1r/m",
+		server:  "limit_req zone=a key=$http_x_api_key rate=1r/m empty=skip",
 		steps:   "/ header=X-Api-Key:one => 200 503",
+	}, {
+		name: "a-lax-proxy-and-a-missing-key", servers: lax, server: "limit_req zone=a key=$http_x_api_key rate=1r/m",
+		refused: "without the key.*trusted_proxies_strict.*empty=skip",
 	}, {
 		name: "a-lax-unix-proxy", servers: "trusted_proxies_unix", server: "deny 192.0.2.1", refused: "trusted_proxies_strict",
 	}, {

@@ -98,20 +98,13 @@ func TestIdentities(t *testing.T) {
 			/ ` + as("bob", "gold") + ` => 200*3 429
 			/ ` + as("ann", "gold") + ` => 200*2 429`,
 	}, {
-		name:   "a-header-read-before-the-auth-is-the-client's-text",
-		server: "limit_window zone=w key=$http_x_user limit=1 window=1m",
-		caddy:  forwardAuth + "reverse_proxy {$BACKEND}",
-		steps: `
-			/ ` + as("ann", "free") + ` => 200*3
-			/ ` + as("ann", "free") + ` header=X-User:anything => 200 429`,
-	}, {
 		name: "a-map-read-before-the-auth-does-not-fix-the-tier",
 		http: `
 			map $http_x_plan $per_minute {
 				default 1
 				gold 100
 			}`,
-		server: "limit_window zone=address limit=$per_minute window=1m",
+		server: "@none limit_var $per_minute 0\ndeny @none all",
 		caddy: forwardAuth + `
 			handle {
 				limit_window zone=user key=$http_x_user limit=$per_minute window=1m

@@ -128,7 +128,7 @@ func TestSteeringSharedZonesKeepsSecrets(t *testing.T) {
 	t.Parallel()
 	const secret = "hunter2"
 	redis := testrig.StartRedis(t, testrig.Config{})
-	site := "limit_window zone=api[1] limit=5 window=30m key=$http_x_api_key sync\nlimits_dashboard /limits {\nallow 127.0.0.1\n}\nrespond ok"
+	site := "limit_window zone=api[1] limit=5 window=30m key=$http_x_api_key empty=skip sync\nlimits_dashboard /limits {\nallow 127.0.0.1\n}\nrespond ok"
 	busy, idle := startSite(t, sharedStore(redis), site), startSite(t, sharedStore(redis), site)
 	request := testrig.Request{Header: []string{"X-Api-Key: " + secret}}
 	var printed strings.Builder

@@ -19,6 +19,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/dashboard"
 	"github.com/caddylimits/caddy-limits/internal/engine"
+	"github.com/caddylimits/caddy-limits/internal/forwarded"
 	"github.com/caddylimits/caddy-limits/internal/history"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/status"
@@ -188,7 +189,12 @@ func (d *Dashboard) admits(r *http.Request) (bool, error) {
 			return true, nil
 		}
 	}
-	return d.allowed.Allows(r)
+	allowed, err := d.allowed.Allows(r)
+	// Behind such a proxy everyone has its address, which an allow line for the local network covers.
+	if forwarded.FromUndeclaredProxy(r, caddycompat.Vars(r)) && !slices.Contains(d.Allow, "all") {
+		return false, err
+	}
+	return allowed, err
 }
 
 // page renders the page, or returns a recent one. It takes a pass over every key, so however many

@@ -25,6 +25,7 @@ func serverStatus(runtime *app.Runtime) status.Server {
 		Connections: status.Connections{OverTotal: process.Connections.OverTotal.Load(), OverPerAddress: process.Connections.OverPerAddress.Load()},
 		Lists:       listStatuses(&runtime.Engine.Lists), Upstreams: mergeUpstreams(runtime.Upstreams()),
 	}
+	server.UndeclaredProxy = runtime.Observer.UndeclaredProxy()
 	for _, z := range runtime.Engine.Zones() {
 		server.Zones = append(server.Zones, zoneStatus(z))
 	}

@@ -39,6 +39,8 @@ type Runtime struct {
 	saved      *saved.Hold
 	upstreams  []func() []status.Upstream
 
+	keepProxyConns sync.Once
+
 	startOnce sync.Once
 	startErr  error
 	// ready is set once requests may be judged. In a reload, accepted is closed then.
@@ -62,6 +64,7 @@ func Of(ctx caddy.Context) (*Runtime, error) {
 	}
 	r := loaded.(module).Runtime()
 	r.gate(caddycompat.ServerOf(ctx))
+	r.keepProxyConns.Do(func() { caddycompat.KeepProxyConns(ctx) })
 	return r, nil
 }
 

@@ -42,13 +42,6 @@ func unsupported(cause error) error {
 		version, cause, OldestVersion, NewestVersion)
 }
 
-func checkTrustedProxies(server reflect.Type) error {
-	if field, ok := server.FieldByName(trustedProxiesField); !ok || field.Type != reflect.TypeFor[caddyhttp.IPRangeSource]() {
-		return errors.New("a server's trusted proxies cannot be read")
-	}
-	return nil
-}
-
 func checkTokens() error {
 	blocks, err := caddyfile.Parse("probe", []byte("(s) {\n\tline \"quoted\" `raw`\n}\n:80 {\n\timport s\n}\n"))
 	if err != nil {

@@ -89,7 +89,7 @@ func TestExplain(t *testing.T) {
 		"https://a.localhost/":    {"in no location block", "limit_req zone=site rate=5r/s burst=3 (Caddyfile:15)", "is 192.0.2.1", "passed on to reverse_proxy"},
 		"a.localhost/x/../admin/": {"location /admin/ (Caddyfile:16)", "denied by the deny at ", "admin.conf:2", "refused with 403"},
 		"--client 10.0.0.1 -H X-Forwarded-For:198.51.100.7 a.localhost/admin/": {"from 198.51.100.7", "allowed by the allow at", "admin.conf:1"},
-		"a.localhost/api/":                      {"the key $http_x_key is empty"},
+		"a.localhost/api/":                      {"key $http_x_key is missing, so the client address counts: 192.0.2.1"},
 		"-H X-Key:abc a.localhost/api/":         {"window=month (Caddyfile:20)", "sha256:ba7816bf", "PASSED; over the limit it answers 429"},
 		"https://ann:x@a.localhost/user/files/": {"for the path /files/", "{http.auth.user.id} is ann", "taken to pass authentication"},
 		"d.localhost:8443/":                     {"refused with 403"},

@@ -183,11 +183,15 @@ func (e *explanation) describe(state *engine.RequestState, l *engine.Line, kind 
 		return
 	}
 	var key table.Key
-	if !l.Zone.Key.Of(&state.Request, &key) {
+	switch counted := l.Zone.Key.Of(&state.Request, &key); {
+	case !counted:
 		e.say("    does not apply: the key %s is empty", declared.Key)
 		return
+	case l.Zone.Key.IsMissing(&state.Request):
+		e.say("    key %s is missing, so the client address counts: %s", declared.Key, l.Zone.Key.Spell(key))
+	default:
+		e.say("    key %s is %s", declared.Key, l.Zone.Key.Spell(key))
 	}
-	e.say("    key %s is %s", declared.Key, l.Zone.Key.Spell(key))
 	if l.Tier != nil {
 		e.say("    this request's limit is %q", l.Tier.Value(&state.Request))
 	}

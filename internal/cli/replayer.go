@@ -80,6 +80,7 @@ func newReplayer(cmd *cobra.Command, host string) (_ *replayer, err error) {
 	if r.loadedConfig, err = loadConfig(cmd, r.env(r)); err != nil {
 		return nil, err
 	}
+	r.engine.Variables.Unrecorded = func(header string) bool { return !r.headersSeen[header] }
 	if names := r.siteNames(); host == "" && len(names) == 1 {
 		r.defaultHost = names[0]
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/adaptive"
@@ -50,5 +51,6 @@ func (nopObserver) Entered(engine.Entry)                          {}
 func (nopObserver) Judged(engine.Judgement)                       {}
 func (nopObserver) Counted(engine.Judgement)                      {}
 func (nopObserver) AccessChecked(engine.AccessCheck)              {}
+func (nopObserver) SawUndeclaredProxy(netip.Addr)                 {}
 func (nopObserver) Faulted(engine.Fault)                          {}
 func (nopObserver) CapMoved(*engine.Zone, *zone.Claim, algo.Cost) {}

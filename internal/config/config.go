@@ -46,6 +46,9 @@ type Zone struct {
 	// Text with nginx variables and Caddy placeholders. An empty result is not counted.
 	// Default: the client address, with IPv6 grouped by /64.
 	Key string `json:"key,omitempty"`
+	// "skip" leaves uncounted a request without the key's header, cookie or argument. By default a
+	// "window" zone, and any zone declared in a rule, counts it by its client address.
+	Empty string `json:"empty,omitempty"`
 	// The most memory that the zone takes, in bytes. Default: 10 MiB.
 	Size int64 `json:"size,omitempty"`
 	// Addresses in the key are cut to these many bits.
@@ -86,6 +89,8 @@ type Rule struct {
 	Include  *Include  `json:"include,omitempty"`
 	Location *Location `json:"location,omitempty"`
 	Except   *Except   `json:"limit_except,omitempty"`
+	// The referers for which $invalid_referer is empty, as nginx's valid_referers takes them.
+	ValidReferers []string `json:"valid_referers,omitempty"`
 	// Settings by their directives' names, such as {"limit_req_status": 429}.
 	Settings map[string]Value `json:"settings,omitempty"`
 

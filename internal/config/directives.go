@@ -63,6 +63,8 @@ func init() {
 		"location":     {contexts: Site | InLocation, block: true, read: readLocation},
 		"limit_except": {contexts: InLocation, block: true, read: readExcept},
 		"satisfy":      {contexts: inbound, words: 1, read: readSatisfy},
+
+		"valid_referers": {contexts: Site | InLocation, words: 1, read: readReferers},
 	}
 	for name := range settings {
 		contexts := inbound
@@ -100,7 +102,7 @@ var Dialect = nginx.Dialect{EndsAtLineBreak: func(block string, words []string, 
 	if _, starts := directives[next]; starts || !known {
 		return true
 	}
-	isParameter := strings.Contains(next, "=") || strings.Contains(next, "://") || next == "nodelay" || next == "sync"
+	isParameter := strings.Contains(next, "=") || strings.Contains(next, "://") || next == "nodelay" || next == "sync" || words[0] == "valid_referers"
 	return len(words) > d.words && !d.block && !isParameter
 }}
 

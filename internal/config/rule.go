@@ -16,7 +16,7 @@ func (r *Rule) names() []string {
 	}{
 		{"limit_req", r.Req != nil}, {"limit_window", r.Window != nil}, {"limit_conn", r.Conn != nil},
 		{"allow", r.Allow != ""}, {"deny", r.Deny != ""}, {"include", r.Include != nil},
-		{"location", r.Location != nil}, {"limit_except", r.Except != nil},
+		{"location", r.Location != nil}, {"limit_except", r.Except != nil}, {"valid_referers", len(r.ValidReferers) > 0},
 	} {
 		if field.set {
 			names = append(names, field.name)

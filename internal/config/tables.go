@@ -72,6 +72,7 @@ func readGeo(r *Reader, s nginx.Statement, _ *Rule) (err error) {
 			geo.Ranges, table = true, lookup.NewGeo(true)
 		case s.Name == "proxy_recursive" && len(s.Args) == 0:
 			geo.ProxyRecursive = true
+		case s.Name == "volatile" && len(s.Args) == 0: // every geo follows its address
 		case len(s.Args) != 1:
 			return notAPair(s)
 		case s.Name == "default":

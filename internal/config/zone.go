@@ -27,6 +27,7 @@ var (
 // params returns the parameters of a zone of z's type, without its name and key.
 func (z *Zone) params() Params {
 	params := Params{
+		"empty=":       TextParam(&z.Empty),
 		"ipv4_prefix=": PositiveParam(&z.IPv4Prefix),
 		"ipv6_prefix=": PositiveParam(&z.IPv6Prefix),
 		"sync":         flagParam(&z.Sync),
@@ -156,6 +157,8 @@ func (z *Zone) Check() error {
 	switch {
 	case z.Size != 0 && (z.Size < MinZoneSize || z.Size > MaxZoneSize):
 		return fmt.Errorf("the size of zone %q must be from 32k to %dm, such as %s:10m", z.Name, MaxZoneSize>>20, z.Name)
+	case z.Empty != "" && z.Empty != "skip":
+		return fmt.Errorf("empty= takes only skip, not %q; leave it out to count a missing key by client address", z.Empty)
 	case z.SyncEvery != 0 && !z.Sync:
 		return errors.New(`"sync_every" needs "sync"`)
 	case z.Type != "req" && z.Rate != "", z.Type != "window" && windowed:

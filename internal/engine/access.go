@@ -19,8 +19,9 @@ import (
 
 // AccessList is a block's allow and deny lines. The first that matches decides.
 type AccessList struct {
-	at    nginx.Position
-	parts []accessPart
+	engine *Engine // set for a list that stands by itself
+	at     nginx.Position
+	parts  []accessPart
 }
 
 // AccessRule is one allow or deny line.
@@ -67,14 +68,22 @@ func (e *Engine) CompileAccessList(ctx caddy.Context, rules []config.Rule) (*Acc
 	if err != nil {
 		return nil, err
 	}
-	return cmp.Or(scope.Access, &AccessList{}), c.CheckClientAddress() // an included file may be empty
+	list := cmp.Or(scope.Access, &AccessList{}) // an included file may be empty
+	list.engine = e
+	return list, c.CheckClientAddress()
 }
 
 // Allows reports whether the first rule that matches the request is an allow.
 func (l *AccessList) Allows(r *http.Request) (bool, error) {
-	var request variables.Request
-	request.Point(r, caddycompat.Vars(r))
-	rule, found, err := l.find(&request)
+	vars := caddycompat.Vars(r)
+	s := sharedState(vars)
+	if s == nil {
+		s = l.engine.NewState(r, vars)
+		defer s.Close()
+	}
+	s.Point(r, vars)
+	s.NoticeUndeclaredProxy()
+	rule, found, err := l.find(&s.Request)
 	return found && rule.Allow, err
 }
 

@@ -11,14 +11,16 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/location"
+	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
 // Block is the compiled lines of one site, handle or route, with its locations.
 type Block struct {
-	engine    *Engine
-	position  caddycompat.RoutePosition
-	scope     *Scope
-	locations *location.Tree[*Scope] // nil if there are none
+	engine     *Engine
+	position   caddycompat.RoutePosition
+	scope      *Scope
+	locations  *location.Tree[*Scope] // nil if there are none
+	usesClient bool
 }
 
 // CompileBlock compiles the rules of the handler that is being provisioned.
@@ -46,7 +48,8 @@ func (e *Engine) CompileBlock(ctx caddy.Context, rules []config.Rule) (*Block, e
 	if fault, ok := errors.AsType[*location.SpecError[*Scope]](err); ok {
 		return nil, fault.Value.At.Errorf("location: %w", fault.Err)
 	}
-	return b, cmp.Or(err, c.CheckClientAddress())
+	b.usesClient = c.clientAddressUse != nil
+	return b, cmp.Or(err, c.checkInputs(), c.CheckClientAddress())
 }
 
 // Frame is one request's time in one block: what the block must undo when the request leaves it.
@@ -80,6 +83,9 @@ func (b *Block) Enter(r *http.Request) *Frame {
 // refusal or nil.
 func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 	s := f.state
+	if f.block.usesClient {
+		s.NoticeUndeclaredProxy()
+	}
 	chosen, second, refused := f.block.chooseLocation(s)
 	if refused == nil {
 		w, refused = f.enforce(w, chosen, false)
@@ -102,7 +108,7 @@ func (b *Block) chooseLocation(s *RequestState) (chosen, second *Scope, _ *Refus
 	if b.locations == nil {
 		return b.scope, nil, nil
 	}
-	chosen, second, err := b.locations.FindBoth(s.HTTP.URL.Path)
+	chosen, second, err := b.locations.FindBoth(s.HTTP.URL.Path, &s.Regexes)
 	if err != nil {
 		return nil, nil, s.Fault(b.scope.At, err, http.StatusServiceUnavailable)
 	}
@@ -120,8 +126,11 @@ func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool)
 	s.engine.Observer.Entered(Entry{s, scope, settings, secondReading})
 	if !secondReading {
 		s.headers = settings.headers
+		if settings.referers != nil {
+			s.Vars[variables.ReferersVar] = settings.referers.list
+		}
 	}
-	if s.watcher == nil && (scope.NeedsAnswer || settings.headers > headersOff) {
+	if s.watcher == nil && (scope.NeedsAnswer || settings.headers > headersOff || s.engine.recordsStatus) {
 		f.watcher = s.watch(w)
 		w = f.watcher
 	}

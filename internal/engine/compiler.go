@@ -40,6 +40,7 @@ type Compiler struct {
 	outbound bool
 	// clientAddressUse is a line that uses the client address, if any does.
 	clientAddressUse *nginx.Position
+	scopes           []*Scope // all that it has compiled
 }
 
 // Compiler returns a compiler for the module that is being provisioned. Its last step is
@@ -75,7 +76,11 @@ func (c *Compiler) OutboundScope(rules []config.Rule) (*Scope, error) {
 	for kind, global := range c.Engine.Global.Settings.Kinds {
 		outer.Settings.Kinds[kind] = KindSettings{Status: http.StatusServiceUnavailable, dryRun: off, LogLevel: global.LogLevel}
 	}
-	return c.Scope(rules, config.Outbound, outer)
+	s, err := c.Scope(rules, config.Outbound, outer)
+	if err != nil {
+		return nil, err
+	}
+	return s, c.checkInputs()
 }
 
 type locationSpec = location.Spec[*Scope]
@@ -92,6 +97,7 @@ func (c *Compiler) scopeAndLocations(rules []config.Rule, context config.Context
 		}
 	}
 	s.inherit(outer)
+	c.scopes = append(c.scopes, s)
 	c.clientAddressUse = cmp.Or(c.clientAddressUse, s.clientAddressUse())
 
 	var specs []locationSpec
@@ -140,6 +146,8 @@ func (c *Compiler) add(s *Scope, rule *config.Rule, written writtenOnce) error {
 		}
 		s.Except, err = families.Except(c, rule.Except)
 		return err
+	case len(rule.ValidReferers) > 0:
+		err = c.addReferers(&s.Settings, rule.ValidReferers)
 	case len(rule.Settings) > 0:
 		for name, value := range rule.Settings {
 			if err := written.add(name, rule.At); err != nil {

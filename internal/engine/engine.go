@@ -36,6 +36,10 @@ type Engine struct {
 	hasStore    bool
 	// offersPlaceholders is set if the config may read {limits.NAME}. Offering them allocates.
 	offersPlaceholders bool
+	// recordsStatus is set if it may read $status that way, for which the response must be watched.
+	recordsStatus bool
+	// effectsAnywhere is worked out when a line first needs it.
+	effectsAnywhere *caddycompat.Effects
 }
 
 // New returns an engine with no rules. zoneStates carries each zone's counts from one config to
@@ -62,6 +66,7 @@ func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err er
 	if err := e.Variables.Define(global.Geos, global.Maps, lookups...); err != nil {
 		return err
 	}
+	e.recordsStatus = e.offersPlaceholders && (e.Variables.DefinitionsReadResponse() || caddycompat.MayReadPlaceholders(ctx, placeholderPrefix+"status"))
 	for _, declared := range global.Zones {
 		if err := e.declareGlobal(declared); err != nil {
 			return err

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/adaptive"
@@ -46,6 +47,8 @@ type Observer interface {
 	Counted(Judgement)
 	AccessChecked(AccessCheck)
 	Faulted(Fault)
+	// SawUndeclaredProxy is told of a request whose client address seems to be that of a proxy.
+	SawUndeclaredProxy(peer netip.Addr)
 	CapMoved(z *Zone, c *zone.Claim, limit algo.Cost)
 }
 

@@ -62,6 +62,9 @@ func (s *RequestState) Bandwidth(settings *Settings) (rate, after int64, refused
 func (f *Frame) limitRate(w http.ResponseWriter, settings *Settings, secondReading bool) (http.ResponseWriter, *Refusal) {
 	s := f.state
 	rate, after, refused := s.Bandwidth(settings)
+	if s.engine.offersPlaceholders && !secondReading {
+		s.Vars[variables.LimitRateVar] = rate
+	}
 	switch {
 	case refused != nil:
 	case s.throttle != nil && !secondReading:

@@ -10,9 +10,9 @@ import (
 
 const placeholderPrefix = "limits."
 
-// offerPlaceholders lets the request's other handlers read any variable as {limits.NAME}.
-func (e *Engine) offerPlaceholders(r *http.Request, vars map[string]any) {
-	repl := caddycompat.Replacer(r)
+// OfferPlaceholders lets the request's other handlers read any variable as {limits.NAME}.
+func (e *Engine) OfferPlaceholders(r *http.Request) {
+	repl, vars := caddycompat.Replacer(r), caddycompat.Vars(r)
 	if repl == nil {
 		return
 	}
@@ -26,11 +26,12 @@ func (e *Engine) offerPlaceholders(r *http.Request, vars map[string]any) {
 			return nil, false
 		}
 		s := sharedState(vars)
-		if s == nil { // the access log asks after the request has left our handlers
+		// The access log asks after the request has left our handlers, and a subrequest has a replacer of its own.
+		if s == nil || caddycompat.Replacer(s.HTTP) != repl {
 			s = e.NewState(r, vars)
 			defer s.Close()
 		}
-		value := string(template.Append(nil, &s.Request))
+		value := template.Text(&s.Request)
 		if s.Err != nil {
 			s.Fault(nginx.Position{}, s.Err, 0)
 		}

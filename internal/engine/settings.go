@@ -16,6 +16,7 @@ type Settings struct {
 	Kinds           [3]KindSettings
 	headers         headerStyle
 	rate, rateAfter *byteCount
+	referers        *referers
 }
 
 // KindSettings are the settings that limit_req, limit_window and limit_conn each have.
@@ -71,7 +72,7 @@ func (s Settings) over(outer *Settings) Settings {
 		own := s.Kinds[i]
 		s.Kinds[i] = KindSettings{cmp.Or(own.Status, kind.Status), cmp.Or(own.dryRun, kind.dryRun), cmp.Or(own.LogLevel, kind.LogLevel)}
 	}
-	s.headers = cmp.Or(s.headers, outer.headers)
+	s.headers, s.referers = cmp.Or(s.headers, outer.headers), cmp.Or(s.referers, outer.referers)
 	s.rate, s.rateAfter = cmp.Or(s.rate, outer.rate), cmp.Or(s.rateAfter, outer.rateAfter)
 	return s
 }

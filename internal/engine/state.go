@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"net/http"
 	"reflect"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/forwarded"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/throttle"
 	"github.com/caddylimits/caddy-limits/internal/variables"
@@ -41,6 +43,8 @@ type RequestState struct {
 	inherited []inheritedSettings
 	merged    []Settings // the storage of those that are worked out for this request
 
+	lookedForProxy bool
+
 	headers  headerStyle
 	watcher  *watcher
 	throttle *throttle.Writer
@@ -68,7 +72,7 @@ func (e *Engine) StateOf(r *http.Request) (s *RequestState, made bool) {
 	s.owner.Store(addressOf(vars))
 	vars[stateVar] = s
 	if e.offersPlaceholders {
-		e.offerPlaceholders(r, vars)
+		e.OfferPlaceholders(r)
 	}
 	return s, true
 }
@@ -88,6 +92,7 @@ func addressOf(vars map[string]any) uintptr { return reflect.ValueOf(vars).Point
 func (e *Engine) NewState(r *http.Request, vars map[string]any) *RequestState {
 	s := states.Get().(*RequestState)
 	s.engine = e
+	caddycompat.CorrectClientIP(r, vars)
 	s.Point(r, vars)
 	return s
 }
@@ -121,6 +126,7 @@ func (s *RequestState) release(from int, kind zone.Kind) {
 func (s *RequestState) recycle() {
 	s.owner.Store(0)
 	s.Reset()
+	s.lookedForProxy = false
 	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
 	s.engine, s.lastKey, s.finalClaims, s.severities = nil, nil, 0, [3]uint8{}
 	states.Put(s)
@@ -145,9 +151,21 @@ func (s *RequestState) settingsFor(b *Block, scope *Scope, secondReading bool) *
 	return settings
 }
 
+// NoticeUndeclaredProxy tells the observer, once for a request, if the client address that a rule
+// is about to use seems to be that of a proxy.
+func (s *RequestState) NoticeUndeclaredProxy() {
+	if !s.lookedForProxy && forwarded.FromUndeclaredProxy(s.HTTP, s.Vars) {
+		s.engine.Observer.SawUndeclaredProxy(s.Peer())
+	}
+	s.lookedForProxy = true
+}
+
 // Fault reports a rule that could not be worked out for the request, and returns its refusal.
 func (s *RequestState) Fault(at nginx.Position, err error, status int) *Refusal {
 	s.Err = nil
+	if errors.Is(err, variables.ErrRepeated) {
+		status = http.StatusBadRequest
+	}
 	s.engine.Observer.Faulted(Fault{s, at, err})
 	return &Refusal{Status: status, Cause: err}
 }

@@ -7,6 +7,9 @@ import (
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
 // watcher acts at the moment when a response's status becomes known: it settles count= lines,
@@ -24,6 +27,9 @@ func (s *RequestState) watch(w http.ResponseWriter) *watcher {
 func (w *watcher) answer(status int) {
 	if s := w.state; s != nil {
 		w.state = nil
+		if s.engine.recordsStatus && status != 0 {
+			caddycompat.Replacer(s.HTTP).Set(variables.StatusPlaceholder, status)
+		}
 		s.Settle(status)
 		s.writeLimitHeaders(w.Header())
 	}

@@ -39,7 +39,8 @@ func (e *Engine) declareGlobal(declared config.Zone) error {
 	if earlier := e.zones[declared.Name]; earlier != nil {
 		return declared.At.Errorf("zone %q is already declared at %s", declared.Name, earlier.Declared.At)
 	}
-	z, err := e.declare(declared)
+	// limit_req_zone and limit_conn_zone are nginx's lines, so they keep its meaning for an empty key.
+	z, err := e.declare(declared, declared.Type == "window")
 	if err != nil {
 		return declared.At.Errorf("limit_%s_zone: %w", declared.Type, err)
 	}
@@ -48,7 +49,8 @@ func (e *Engine) declareGlobal(declared config.Zone) error {
 }
 
 // declare returns the zone that a declaration stands for, making it unless an equal one has.
-func (e *Engine) declare(declared config.Zone) (*Zone, error) {
+// With countsMissing, a request that leaves out its key is counted by address unless the zone has empty=skip.
+func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error) {
 	if err := declared.Check(); err != nil {
 		return nil, err
 	}
@@ -72,6 +74,9 @@ func (e *Engine) declare(declared config.Zone) (*Zone, error) {
 	z, err := e.compileZone(declared)
 	if err != nil {
 		return nil, err
+	}
+	if countsMissing && declared.Empty == "" {
+		z.Key.CountMissingByAddress()
 	}
 	state, _ := e.zoneStates.LoadOrStore(z.ID, zone.NewState(zoneKinds[declared.Type], z.Size))
 	z.State = state.(*zone.State)
@@ -135,7 +140,7 @@ func (c *Compiler) zoneFor(use config.Use, kind zone.Kind, at nginx.Position) (*
 	if use.Declare != nil {
 		declared := use.Declared(kind.String(), at)
 		declared.Key = cmp.Or(declared.Key, defaultKey)
-		return c.Engine.declare(declared)
+		return c.Engine.declare(declared, true)
 	}
 	z := c.Engine.zones[use.Zone]
 	if z != nil && !z.global {

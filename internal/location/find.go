@@ -14,24 +14,25 @@ type reading struct {
 	sent       string
 	compared   string // sent, in lower case if ignoreCase
 	ignoreCase bool
+	budget     *pattern.Budget
 }
 
 // Find returns the value of the location that nginx chooses for a path from
 // Normalize. After an error, from a regex that took too long, the request must
 // be refused.
-func (t *Tree[T]) Find(normalized string) (value T, found bool, err error) {
-	return t.find(reading{sent: normalized, compared: normalized})
+func (t *Tree[T]) Find(normalized string, budget *pattern.Budget) (value T, found bool, err error) {
+	return t.find(reading{sent: normalized, compared: normalized, budget: budget})
 }
 
 // FindBoth returns what Find and FindLikeCaddy choose for a decoded path. A zero value means that
 // the reading chooses no location.
-func (t *Tree[T]) FindBoth(decodedPath string) (byNginx, byCaddy T, err error) {
+func (t *Tree[T]) FindBoth(decodedPath string, budget *pattern.Budget) (byNginx, byCaddy T, err error) {
 	normalized, caddyReading := Normalize(decodedPath), CaddyReading(decodedPath)
-	byNginx, _, err = t.Find(normalized)
+	byNginx, _, err = t.Find(normalized, budget)
 	if err != nil || (normalized == caddyReading && !t.hasCapitals && isLowerASCII(normalized)) {
 		return byNginx, byNginx, err
 	}
-	byCaddy, _, err = t.FindLikeCaddy(caddyReading)
+	byCaddy, _, err = t.FindLikeCaddy(caddyReading, budget)
 	return byNginx, byCaddy, err
 }
 
@@ -44,8 +45,8 @@ var lowerCaseBuffers = sync.Pool{New: func() any { return new([pooledPathLength]
 // locations ignore case, and a regex matches the path as sent or in lower
 // case. Of locations that differ only in case, the one spelled as the request
 // wins, or else the first written.
-func (t *Tree[T]) FindLikeCaddy(caddyReading string) (value T, found bool, err error) {
-	r := reading{sent: caddyReading, ignoreCase: true}
+func (t *Tree[T]) FindLikeCaddy(caddyReading string, budget *pattern.Budget) (value T, found bool, err error) {
+	r := reading{sent: caddyReading, ignoreCase: true, budget: budget}
 	if len(caddyReading) > pooledPathLength || !isASCIIWithCapitals(caddyReading) {
 		r.compared = strings.ToLower(caddyReading)
 		return t.find(r)
@@ -125,11 +126,11 @@ func (t *Tree[T]) firstRegex(r *reading) (int, error) {
 	if t.patterns == nil {
 		return -1, nil
 	}
-	asSent, err := t.patterns.First(r.sent)
+	asSent, err := t.patterns.First(r.sent, r.budget)
 	if err != nil || asSent == 0 || r.compared == r.sent {
 		return asSent, err
 	}
-	inLowerCase, err := t.patterns.First(r.compared)
+	inLowerCase, err := t.patterns.First(r.compared, r.budget)
 	if asSent < 0 || inLowerCase >= 0 && inLowerCase < asSent {
 		return inLowerCase, err
 	}

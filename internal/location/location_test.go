@@ -100,8 +100,8 @@ func TestBothReadings(t *testing.T) {
 		{"/Upper", "~ ^/Upper", "~ ^/Upper"},
 		{"/re/never", "~ /re", "~ /re"},
 	} {
-		byNginx, found, nginxErr := tree.Find(c[0])
-		byCaddy, _, caddyErr := tree.FindLikeCaddy(c[0])
+		byNginx, found, nginxErr := tree.Find(c[0], nil)
+		byCaddy, _, caddyErr := tree.FindLikeCaddy(c[0], nil)
 		if got := [3]string{c[0], byNginx, byCaddy}; got != c || found != (byNginx != "") || nginxErr != nil || caddyErr != nil {
 			t.Errorf("got %q, want %q (errors %v, %v)", got, c, nginxErr, caddyErr)
 		}
@@ -110,7 +110,7 @@ func TestBothReadings(t *testing.T) {
 
 func TestSlowRegexIsAnError(t *testing.T) {
 	tree := mustBuild(t, at("/", at(`~ ^/(?=a)(a|aa|a?a)+\1$`)))
-	if _, found, err := tree.FindLikeCaddy("/" + strings.Repeat("A", 200) + "!"); found || !errors.Is(err, pattern.ErrTimeout) {
+	if _, found, err := tree.FindLikeCaddy("/"+strings.Repeat("A", 200)+"!", nil); found || !errors.Is(err, pattern.ErrTimeout) {
 		t.Errorf("found %v, error %v", found, err)
 	}
 }
@@ -208,7 +208,7 @@ func TestNginxAgrees(t *testing.T) {
 			if response.Status == 400 { // above the root
 				continue
 			}
-			value, found, err := tree.Find(Normalize(sent))
+			value, found, err := tree.Find(Normalize(sent), nil)
 			if err != nil || !found && response.Status != 404 || found && response.Body != value+" "+Normalize(sent) {
 				t.Fatalf("server %d, %q: got %q, %v; nginx %d %q", i, sent, value, err, response.Status, response.Body)
 			}
@@ -266,11 +266,11 @@ func TestModelAgrees(t *testing.T) {
 		for range 30 {
 			sent := Normalize(randomPath(random))
 			want, _ := model(specs, false, sent, strings.Clone)
-			if got, _, err := tree.Find(sent); got != want || err != nil {
+			if got, _, err := tree.Find(sent, nil); got != want || err != nil {
 				t.Fatalf("Find(%q) = %q, %v, want %q in\n%s", sent, got, err, want, blocks(specs))
 			}
 			want, _ = model(specs, false, sent, strings.ToLower)
-			if got, _, err := tree.FindLikeCaddy(sent); got != want || err != nil {
+			if got, _, err := tree.FindLikeCaddy(sent, nil); got != want || err != nil {
 				t.Fatalf("FindLikeCaddy(%q) = %q, %v, want %q in\n%s", sent, got, err, want, blocks(specs))
 			}
 		}
@@ -289,8 +289,8 @@ func TestUsualPathsDoNotAllocate(t *testing.T) {
 	tree := largeTree(t)
 	for _, sent := range []string{"/api/v1/part250/.well-known/", "/API/v1/part250/Users"} {
 		allocations := testing.AllocsPerRun(100, func() {
-			_, _, _ = tree.Find(Normalize(sent))
-			_, _, _ = tree.FindLikeCaddy(CaddyReading(sent))
+			_, _, _ = tree.Find(Normalize(sent), nil)
+			_, _, _ = tree.FindLikeCaddy(CaddyReading(sent), nil)
 		})
 		if allocations != 0 {
 			t.Errorf("%s: %v allocations", sent, allocations)
@@ -300,11 +300,11 @@ func TestUsualPathsDoNotAllocate(t *testing.T) {
 
 func BenchmarkFindAmong500(b *testing.B) {
 	tree := largeTree(b)
-	run := func(name, sent string, read func(string) string, find func(string) (string, bool, error)) {
+	run := func(name, sent string, read func(string) string, find func(string, *pattern.Budget) (string, bool, error)) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, found, _ := find(read(sent)); !found {
+				if _, found, _ := find(read(sent), nil); !found {
 					b.Fatal("no location")
 				}
 			}

@@ -1,5 +1,5 @@
-// Package lookup holds the tables behind nginx's geo and map blocks. Their
-// values are indexes, which the caller turns into results; the caller also
+// Package lookup holds the tables behind nginx's geo, map and valid_referers. The
+// first two's values are indexes, which the caller turns into results; the caller also
 // keeps the default.
 package lookup
 

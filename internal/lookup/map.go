@@ -97,27 +97,27 @@ func (m *Map) Subject(source string) string {
 // in any case, the longest *.suffix, the longest prefix.*, the first regex.
 // As in nginx, no regex matches an empty source. After an error, from a regex
 // that took too long, the request must be refused.
-func (m *Map) Find(source string) (value int, ok bool, err error) {
+func (m *Map) Find(source string, budget *pattern.Budget) (value int, ok bool, err error) {
 	source = m.Subject(source)
-	if len(source) <= m.longest {
-		value, ok = m.findExact(source)
-	}
-	if !ok && m.hostnames {
-		value, ok = m.findWildcard(source)
-	}
-	if ok || source == "" {
+	if value, ok = m.findText(source); ok || source == "" {
 		return value, ok, nil
 	}
-	index, err := m.set.First(source)
+	index, err := m.set.First(source, budget)
 	if index < 0 {
 		return 0, false, err
 	}
 	return m.patternValues[index], true, nil
 }
 
-func (m *Map) findExact(source string) (value int, ok bool) {
-	var buffer [256]byte
-	value, ok = m.exact[string(pattern.AppendLower(buffer[:0], source))]
+// findText tries all keys but the regexes.
+func (m *Map) findText(source string) (value int, ok bool) {
+	if len(source) <= m.longest {
+		var buffer [256]byte
+		value, ok = m.exact[string(pattern.AppendLower(buffer[:0], source))]
+	}
+	if !ok && m.hostnames {
+		return m.findWildcard(source)
+	}
 	return value, ok
 }
 

@@ -52,7 +52,7 @@ func TestMap(t *testing.T) {
 			t.Errorf("%q: %v", c.keys, err)
 		}
 		for source, want := range c.finds {
-			if got, ok, err := m.Find(source); got != want || ok != (want != 0) || err != nil {
+			if got, ok, err := m.Find(source, nil); got != want || ok != (want != 0) || err != nil {
 				t.Errorf("%q: %q gave %d, %v, want %d", c.keys, source, got, err, want)
 			}
 		}
@@ -88,7 +88,7 @@ func TestFindDoesNotAllocate(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if allocations := testing.AllocsPerRun(20, func() { _, _, _ = m.Find("Shop.Example.org") }); allocations != 0 {
+	if allocations := testing.AllocsPerRun(20, func() { _, _, _ = m.Find("Shop.Example.org", nil) }); allocations != 0 {
 		t.Errorf("%v allocations", allocations)
 	}
 }
@@ -102,7 +102,7 @@ func FuzzMap(f *testing.F) {
 		m, err := buildMap(hostnames, keys)
 		for i, key := range keys {
 			isPlain := !strings.ContainsAny(key, `~\*`) && strings.Trim(key, ".") == key
-			if got, _, _ := m.Find(key); err == nil && isPlain && got != i+1 {
+			if got, _, _ := m.Find(key, nil); err == nil && isPlain && got != i+1 {
 				t.Errorf("%q gave %d", key, got)
 			}
 		}

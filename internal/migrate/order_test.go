@@ -44,7 +44,7 @@ func TestFirstMatchingChoiceIsNginxsLocation(t *testing.T) {
 		s := &site{choices: choices(locations)}
 		for range 30 {
 			path := "/" + drawPath(t) + drawPath(t)
-			want, _, _ := tree.Find(path)
+			want, _, _ := tree.Find(path, nil)
 			if got, _ := s.choose(path); got.location != want {
 				t.Fatalf("%s: got %+v, want %+v", path, got.location, want)
 			}

@@ -48,6 +48,7 @@ type Observer struct {
 	logger          *zap.Logger
 	denials, faults *Log
 	events          announcer
+	proxy           undeclaredProxy
 	// zones is indexed by engine.Zone.Index, once the config has started.
 	zones []observedZone
 }

@@ -122,6 +122,8 @@ func (t *translator) escapedRanges() (ranges, error) {
 	case c == 'c' && t.rest != "" && t.rest[0] < utf8.RuneSelf:
 		control := unicode.ToUpper(t.next()) ^ 0x40
 		return ranges{control, control}, nil
+	case c == 'C':
+		return nil, errors.New(`\C, any one byte, cannot be used in a class or with (*UTF8)`)
 	case (c == 'p' || c == 'P') && t.rest != "":
 		return t.property(c)
 	}

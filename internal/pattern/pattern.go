@@ -12,18 +12,9 @@ import (
 	"regexp/syntax"
 	"strings"
 	"sync"
-	"time"
-	"unsafe"
 
 	"github.com/dlclark/regexp2/v2"
 )
-
-// ErrTimeout means that a match used up its time or memory. The answer is
-// unknown, so the request must be refused.
-var ErrTimeout = errors.New("regular expression took too long to match")
-
-// timeLimit bounds one match on the backtracking engine.
-const timeLimit = 100 * time.Millisecond
 
 // Pattern is a compiled expression. It is safe for concurrent use.
 type Pattern struct {
@@ -38,6 +29,10 @@ type Pattern struct {
 	// get past a Set's index. linear is nil if Go rejects the expression.
 	linear       func() *regexp.Regexp
 	backtracking func() (*regexp2.Regexp, error)
+
+	// size is about how many states the linear engine has. Its time is at most
+	// proportional to that times the length of the text.
+	size int
 
 	// PCRE's $ also matches before a final newline, and Go's does not. If this is
 	// set, text that ends in a newline needs the backtracking engine.
@@ -65,11 +60,23 @@ func Compile(expr string, ignoreCase bool) (*Pattern, error) {
 	} else {
 		// Parsing is the only step of regexp.Compile that can fail.
 		p.linear = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
+		p.size = countStates(tree)
 	}
 	if tree != nil && !p.utf8 {
 		p.literals = requiredLiterals(tree)
 	}
 	return p, nil
+}
+
+func countStates(re *syntax.Regexp) int {
+	states := 1
+	if re.Op == syntax.OpLiteral {
+		states = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		states += countStates(sub)
+	}
+	return states * max(re.Min, re.Max, 1)
 }
 
 // parseWithoutLookaround lets a Set skip a common expression such as /\.(?!well-known)
@@ -94,7 +101,6 @@ func compileBacktracking(expr string, ignoreCase bool) (*regexp2.Regexp, error) 
 		cause, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "error parsing regexp: "), " in `")
 		return nil, errors.New(cause)
 	}
-	re.MatchTimeout = timeLimit
 	return re, nil
 }
 
@@ -104,72 +110,3 @@ func (p *Pattern) String() string { return p.expr }
 // Names returns the name of each group by its number, "" for the whole match
 // and for unnamed groups. The caller must not change the slice.
 func (p *Pattern) Names() []string { return p.names }
-
-// encodingBuffers let Match encode text without allocating.
-var encodingBuffers = sync.Pool{New: func() any { return new([3 * 1024]byte) }}
-
-// Match reports whether s contains a match.
-func (p *Pattern) Match(s string) (bool, error) {
-	if p.utf8 || isASCII(s) {
-		return p.match(s)
-	}
-	buffer := encodingBuffers.Get().(*[3 * 1024]byte)
-	defer encodingBuffers.Put(buffer)
-	encoded := appendEncoded(buffer[:0], s)
-	return p.match(unsafe.String(&encoded[0], len(encoded))) // match keeps no part of the text
-}
-
-func (p *Pattern) match(s string) (bool, error) {
-	if p.runsLinear(s) {
-		return p.linear().MatchString(s), nil
-	}
-	re, err := p.backtracking()
-	if err != nil {
-		return false, err
-	}
-	matched, err := re.MatchString(s)
-	if err != nil {
-		return false, ErrTimeout
-	}
-	return matched, nil
-}
-
-// Groups returns the first match in s and its groups by number, or nil.
-func (p *Pattern) Groups(s string) ([]string, error) {
-	if p.utf8 || isASCII(s) {
-		return p.groups(s)
-	}
-	groups, err := p.groups(string(appendEncoded(nil, s)))
-	for i, group := range groups {
-		groups[i] = decodeBytes(group)
-	}
-	return groups, err
-}
-
-func (p *Pattern) groups(s string) ([]string, error) {
-	if p.runsLinear(s) {
-		return p.linear().FindStringSubmatch(s), nil
-	}
-	re, err := p.backtracking()
-	if err != nil {
-		return nil, err
-	}
-	match, err := re.FindStringMatch(s)
-	if err != nil {
-		return nil, ErrTimeout
-	}
-	if match == nil {
-		return nil, nil
-	}
-	groups := make([]string, len(p.names))
-	for i := range groups {
-		if group := match.GroupByNumber(i); group != nil {
-			groups[i] = group.String()
-		}
-	}
-	return groups, nil
-}
-
-func (p *Pattern) runsLinear(s string) bool {
-	return p.linear != nil && (!p.hasLineAnchor || !strings.HasSuffix(s, "\n"))
-}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
@@ -33,6 +34,7 @@ var matches = []struct {
 	{`(?m)^$`, []string{"a\n\nb"}, []string{"a\n"}},
 	{`^[$]\$$`, []string{"$$"}, []string{"$"}},
 	{`^.$`, []string{"a", "\xff", "\r"}, []string{"é", "\n"}},
+	{`^\C{2}\z`, []string{"é", "\n\n", "a\xff"}, []string{"a", "éa"}},
 	{`^.{2}$`, []string{"é"}, []string{"éé"}},
 	{`^é+$`, []string{"é", "é\xa9"}, []string{"éé"}},
 	{`^\xc3\xa9\303\x{a9}$`, []string{"éé"}, []string{"Ã©Ã©"}},
@@ -75,7 +77,7 @@ func TestMatch(t *testing.T) {
 			want := i < len(c.yes)
 			matched, matchErr := p.Match(text)
 			groups, groupsErr := p.Groups(text)
-			first, firstErr := set.First(text)
+			first, firstErr := set.First(text, nil)
 			if err := errors.Join(matchErr, groupsErr, firstErr); err != nil || matched != want || (groups != nil) != want || (first == 0) != want {
 				t.Errorf("%#q on %q: Match %v, Groups %q, First %d, error %v", c.expr, text, matched, groups, first, err)
 			}
@@ -153,8 +155,46 @@ func TestTimeout(t *testing.T) {
 	if _, err := p.Groups(text); !errors.Is(err, ErrTimeout) {
 		t.Errorf("Groups: %v", err)
 	}
-	if index, err := NewSet([]*Pattern{p, mustCompile(t, "a", false)}).First(text); index != -1 || !errors.Is(err, ErrTimeout) {
+	if index, err := NewSet([]*Pattern{p, mustCompile(t, "a", false)}).First(text, nil); index != -1 || !errors.Is(err, ErrTimeout) {
 		t.Errorf("First: %d, %v", index, err)
+	}
+}
+
+func TestMatchesShareABudget(t *testing.T) {
+	slow, quick := mustCompile(t, `^(?=a)(a|aa)+\1$`, false), mustCompile(t, `a(?!b)`, false)
+	var budget Budget
+	text := strings.Repeat("a", 16) + "!"
+	if _, err := slow.MatchWithin(text, &budget); err != nil || budget.spent <= 0 {
+		t.Fatalf("one match: %v, %+v", err, budget)
+	}
+	var err error
+	for i := 0; err == nil && i < 1e6; i++ {
+		_, err = slow.MatchWithin(text, &budget)
+	}
+	if !errors.Is(err, ErrTimeout) {
+		t.Fatalf("many matches: %v, %+v", err, budget)
+	}
+	if _, err := quick.GroupsWithin("a", &budget); !errors.Is(err, ErrTimeout) {
+		t.Errorf("another pattern: %v", err)
+	}
+	if _, err := mustCompile(t, "a+b", false).MatchWithin(strings.Repeat("a", 8000), &budget); !errors.Is(err, ErrTimeout) {
+		t.Errorf("the linear engine on a long text: %v", err)
+	}
+	if timeout, ok := (&Budget{spent: time.Second}).remaining(); timeout != tick || !ok {
+		t.Errorf("after one long pause: %v, %v", timeout, ok)
+	}
+}
+
+func TestLinearEngineStopsOnHugeText(t *testing.T) {
+	p := mustCompile(t, `([ab]{500})(x)?c`, false)
+	if _, err := p.Match(strings.Repeat("a", 1<<20)); !errors.Is(err, ErrTimeout) {
+		t.Errorf("a megabyte: %v", err)
+	}
+	var groups []string
+	text := strings.Repeat("b", 500)
+	matched, err := p.runLinearUntil("z"+text+"c", &groups, time.Now().Add(time.Hour))
+	if !matched || err != nil || !slices.Equal(groups, []string{text + "c", text, ""}) {
+		t.Errorf("in time: %v, %v, %q", matched, err, groups)
 	}
 }
 
@@ -177,7 +217,7 @@ func FuzzCompile(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if first, err := NewSet([]*Pattern{p}).First(text); err == nil && (first == 0) != matched {
+		if first, err := NewSet([]*Pattern{p}).First(text, nil); err == nil && (first == 0) != matched {
 			t.Errorf("Match says %v, First %d", matched, first)
 		}
 		p.linear = nil

@@ -88,30 +88,30 @@ func (s *Set) bucket(gram uint32) *int32 {
 }
 
 // First returns the index of the first pattern that matches text, or -1.
-func (s *Set) First(text string) (index int, err error) {
+func (s *Set) First(text string, budget *Budget) (index int, err error) {
 	var candidates [4]uint64 // a bit for each pattern
 	switch words := len(s.always); {
 	case words == 0:
 		return -1, nil
 	case words <= len(candidates):
-		return s.first(text, candidates[:words])
+		return s.first(text, candidates[:words], budget)
 	default:
-		return s.firstOfMany(text)
+		return s.firstOfMany(text, budget)
 	}
 }
 
 // firstOfMany is a function of its own so that only a large set pays for its large stack frame.
 //
 //go:noinline
-func (s *Set) firstOfMany(text string) (int, error) {
+func (s *Set) firstOfMany(text string, budget *Budget) (int, error) {
 	var candidates [256]uint64
 	if words := len(s.always); words <= len(candidates) {
-		return s.first(text, candidates[:words])
+		return s.first(text, candidates[:words], budget)
 	}
-	return s.first(text, make([]uint64, len(s.always)))
+	return s.first(text, make([]uint64, len(s.always)), budget)
 }
 
-func (s *Set) first(text string, candidates []uint64) (int, error) {
+func (s *Set) first(text string, candidates []uint64, budget *Budget) (int, error) {
 	copy(candidates, s.always)
 	for _, length := range s.gramLengths {
 		s.markCandidates(text, length, candidates)
@@ -119,7 +119,7 @@ func (s *Set) first(text string, candidates []uint64) (int, error) {
 	for word, marks := range candidates {
 		for ; marks != 0; marks &= marks - 1 {
 			index := word*64 + bits.TrailingZeros64(marks)
-			matched, err := s.patterns[index].Match(text)
+			matched, err := s.patterns[index].MatchWithin(text, budget)
 			if err != nil {
 				return -1, err
 			}

@@ -47,7 +47,7 @@ func TestFirstIsTryingInTurn(t *testing.T) {
 		for range 30 {
 			text := strings.Join(pieces.Draw(r, "text"), "")
 			want, wantErr := tryInTurn(patterns, text)
-			got, err := set.First(text)
+			got, err := set.First(text, nil)
 			if err == nil && wantErr == nil && got != want {
 				r.Fatalf("%q on %q: got %d, want %d", patterns, text, got, want)
 			}
@@ -80,14 +80,14 @@ func TestFirstInSetsOfEverySize(t *testing.T) {
 	for _, size := range []int{1, 64, 65, 257, 7000, 17_000} {
 		set := NewSet(patterns[:size])
 		for _, want := range []int{0, size / 2, size - 1} {
-			if got, err := set.First(names[size-1] + " " + strings.ToUpper(names[want])); got != want || err != nil {
+			if got, err := set.First(names[size-1]+" "+strings.ToUpper(names[want]), nil); got != want || err != nil {
 				t.Errorf("%d patterns: got %d, %v, want %d", size, got, err, want)
 			}
 		}
 	}
 
 	set, text := NewSet(patterns[:7000]), browser(140)
-	if allocations := testing.AllocsPerRun(20, func() { _, _ = set.First(text) }); allocations != 0 {
+	if allocations := testing.AllocsPerRun(20, func() { _, _ = set.First(text, nil) }); allocations != 0 {
 		t.Errorf("%v allocations for a browser", allocations)
 	}
 }
@@ -100,7 +100,7 @@ func TestNamesRunTogetherStartNoSearch(t *testing.T) {
 			return nil
 		}
 	}
-	if index, err := NewSet(patterns).First("x" + strings.Join(names, "x")); index != -1 || err != nil {
+	if index, err := NewSet(patterns).First("x"+strings.Join(names, "x"), nil); index != -1 || err != nil {
 		t.Errorf("got %d, %v", index, err)
 	}
 }
@@ -123,7 +123,8 @@ func BenchmarkFirst(b *testing.B) {
 				}
 			})
 		}
-		run("set", NewSet(patterns).First)
+		set := NewSet(patterns)
+		run("set", func(text string) (int, error) { return set.First(text, nil) })
 		run("in_turn", func(text string) (int, error) { return tryInTurn(patterns, text) })
 	}
 }

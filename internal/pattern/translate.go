@@ -203,6 +203,8 @@ func (t *translator) escape() error {
 		t.write(`\A`)
 	case t.take("Z"):
 		t.writeAnchor(`\z`, `(?=\n?\z)`)
+	case !t.utf8 && t.take("C"):
+		t.write(`[\s\S]`)
 	case t.take("N"):
 		t.write(`[^\n]`)
 	case t.take("R"):

@@ -15,6 +15,8 @@ type Server struct {
 	Lists       []List      `json:"lists"`
 	Store       *Store      `json:"store,omitempty"`
 	Upstreams   []Upstream  `json:"upstreams"`
+	// UndeclaredProxy is nil unless requests have come through one.
+	UndeclaredProxy *UndeclaredProxy `json:"undeclared_proxy,omitempty"`
 }
 
 // Zone is a zone's declaration, its counts since it was made, and its present size.

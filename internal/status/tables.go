@@ -68,6 +68,9 @@ func (s Server) String() string {
 	if closed := s.Connections; closed != (Connections{}) {
 		p.linef("Connections closed: %s over total, %s over per_address", Number(closed.OverTotal), Number(closed.OverPerAddress))
 	}
+	if proxy := s.UndeclaredProxy; proxy != nil {
+		p.linef("Warning: %s Requests so far: %s.", proxy.Advice(), Number(proxy.Requests))
+	}
 	if store := s.Store; store != nil {
 		state := "DOWN"
 		if store.Up {

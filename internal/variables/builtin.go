@@ -1,16 +1,10 @@
 package variables
 
 import (
-	"cmp"
-	"crypto/sha1" //nolint:gosec // nginx defines the fingerprint as SHA-1
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/hex"
-	"fmt"
-	"net"
+	"maps"
 	"net/http"
-	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,43 +20,12 @@ func public(get func(*http.Request) string) part {
 
 // secret is a variable that may hold a credential.
 func secret(get func(*http.Request) string) part {
-	return part{needs: NeedsSecrecy, append: func(dst []byte, r *Request) []byte { return r.appendSecret(dst, get(r.HTTP)) }}
-}
-
-// fromHeader is a secret variable that comes from the named header.
-func fromHeader(name string, get func(*http.Request) string) part {
-	found := secret(get)
-	found.header = name
-	return found
+	return part{Uses: Uses{Needs: NeedsSecrecy}, append: func(dst []byte, r *Request) []byte { return r.appendSecret(dst, get(r.HTTP)) }}
 }
 
 func (r *Request) appendSecret(dst []byte, value string) []byte {
 	r.key.secret = r.key.secret || value != ""
 	return append(dst, value...)
-}
-
-func address(needs Needs, binary bool, get func(*Request) netip.Addr) part {
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
-		return r.appendAddress(dst, get(r), r.key.grouping, binary)
-	}}
-}
-
-func ofTLS(get func(*tls.ConnectionState) string) part {
-	return public(func(r *http.Request) string {
-		if r.TLS == nil {
-			return ""
-		}
-		return get(r.TLS)
-	})
-}
-
-func ofCertificate(get func(*x509.Certificate) string) part {
-	return ofTLS(func(state *tls.ConnectionState) string {
-		if len(state.PeerCertificates) == 0 {
-			return ""
-		}
-		return get(state.PeerCertificates[0])
-	})
 }
 
 func choose(condition bool, yes, no string) string {
@@ -74,24 +37,26 @@ func choose(condition bool, yes, no string) string {
 
 var (
 	uri  = public(func(r *http.Request) string { return location.Normalize(r.URL.Path) })
-	args = secret(func(r *http.Request) string { return r.URL.RawQuery })
-	peer = address(NeedsPeer, false, (*Request).Peer)
+	args = field(Uses{}, func(dst []byte, r *Request) []byte { return append(dst, r.HTTP.URL.RawQuery...) })
 
-	hostname, _ = os.Hostname()
+	hostname = func() string {
+		name, _ := os.Hostname()
+		return strings.ToLower(name)
+	}()
 )
 
 var builtins = map[string]part{
 	"binary_remote_addr":  address(NeedsClient, true, (*Request).Client),
 	"remote_addr":         address(NeedsClient, false, (*Request).Client),
-	"realip_remote_addr":  peer,
-	"proxy_protocol_addr": peer,
-	"remote_port":         public(func(r *http.Request) string { _, port, _ := net.SplitHostPort(r.RemoteAddr); return port }),
-	"remote_user":         fromHeader("Authorization", func(r *http.Request) string { user, _, _ := r.BasicAuth(); return user }),
-	"server_addr":         public(func(r *http.Request) string { host, _ := splitLocal(r); return host }),
-	"server_port":         public(func(r *http.Request) string { _, port := splitLocal(r); return port }),
+	"remote_port":         port(remotePort),
+	"remote_user":         remoteUser,
+	"realip_remote_addr":  address(NeedsPeer, false, socketPeerAddress),
+	"proxy_protocol_addr": proxyProtocolAddress,
+	"server_addr":         {append: appendServerAddress},
+	"server_port":         port(serverPort),
 	"server_protocol":     public(func(r *http.Request) string { return r.Proto }),
 	"hostname":            public(func(*http.Request) string { return hostname }),
-	"upstream_addr": {needs: NeedsUpstream, append: func(dst []byte, r *Request) []byte {
+	"upstream_addr": {Uses: Uses{Needs: NeedsUpstream}, append: func(dst []byte, r *Request) []byte {
 		return append(dst, r.Upstream.Address...)
 	}},
 
@@ -101,32 +66,60 @@ var builtins = map[string]part{
 	"query_string":   args,
 	"is_args":        public(func(r *http.Request) string { return choose(r.URL.RawQuery != "", "?", "") }),
 	"request_uri":    secret(requestURI),
-	"request":        secret(func(r *http.Request) string { return r.Method + " " + requestURI(r) + " " + r.Proto }),
+	"request":        {Uses: Uses{Needs: NeedsSecrecy}, append: appendRequestLine},
 	"request_method": public(func(r *http.Request) string { return r.Method }),
 	"content_type":   header("content-type"),
 	"content_length": public(func(r *http.Request) string { return r.Header.Get("Content-Length") }),
 
 	"scheme": public(func(r *http.Request) string { return choose(r.TLS != nil, "https", "http") }),
-	"https":  ofTLS(func(*tls.ConnectionState) string { return "on" }),
+	"https":  public(func(r *http.Request) string { return choose(r.TLS != nil, "on", "") }),
 	"http2":  public(func(r *http.Request) string { return choose(r.ProtoMajor == 2, choose(r.TLS != nil, "h2", "h2c"), "") }),
 	"http3":  public(func(r *http.Request) string { return choose(r.ProtoMajor == 3, "h3", "") }),
 
-	"ssl_server_name": ofTLS(func(s *tls.ConnectionState) string { return s.ServerName }),
-	"ssl_protocol":    ofTLS(func(s *tls.ConnectionState) string { return strings.Replace(tls.VersionName(s.Version), " ", "v", 1) }),
-	"ssl_client_verify": ofTLS(func(s *tls.ConnectionState) string {
-		return choose(len(s.VerifiedChains) > 0, "SUCCESS", choose(len(s.PeerCertificates) > 0, "FAILED:unverified", "NONE"))
-	}),
-	"ssl_client_s_dn":   ofCertificate(func(c *x509.Certificate) string { return c.Subject.String() }),
-	"ssl_client_i_dn":   ofCertificate(func(c *x509.Certificate) string { return c.Issuer.String() }),
-	"ssl_client_serial": ofCertificate(func(c *x509.Certificate) string { return fmt.Sprintf("%X", c.SerialNumber.Bytes()) }),
-	"ssl_client_fingerprint": ofCertificate(func(c *x509.Certificate) string {
-		digest := sha1.Sum(c.Raw) //nolint:gosec // as above
-		return hex.EncodeToString(digest[:])
-	}),
+	"ssl_server_name":        sslServerName,
+	"ssl_protocol":           sslProtocol,
+	"ssl_client_verify":      sslClientVerify,
+	"ssl_client_s_dn":        sslClientSubject,
+	"ssl_client_i_dn":        sslClientIssuer,
+	"ssl_client_serial":      sslClientSerial,
+	"ssl_client_fingerprint": sslClientFingerprint,
+}
+
+// redefinable are the variables whose names a geo, a map or a regex group may take for itself.
+// Configs often do, as in "map $plan $limit_rate".
+var redefinable = map[string]part{
+	"realip_remote_port":        port(socketPeerPort),
+	"proxy_protocol_port":       port(proxyProtocolPort),
+	"proxy_add_x_forwarded_for": proxyAddForwardedFor,
+	"invalid_referer":           invalidReferer,
+
+	"status":              status,
+	"request_time":        requestTime,
+	"limit_rate":          limitRate,
+	"limit_req_status":    caddyVar("limit_req_status"),
+	"limit_window_status": caddyVar("limit_window_status"),
+	"limit_conn_status":   caddyVar("limit_conn_status"),
 }
 
 // setBuiltins are the variables that need the Set's help.
 var setBuiltins = []string{"host", "server_name", "time_iso8601", "time_local", "msec"}
+
+// Names lists the built-in variables, apart from families such as $http_NAME.
+func Names() []string {
+	return slices.Concat(slices.Collect(maps.Keys(builtins)), slices.Collect(maps.Keys(redefinable)), setBuiltins)
+}
+
+// isReserved reports whether a config may not define a variable of that name.
+func isReserved(name string) bool {
+	_, found := builtins[name]
+	return found || slices.Contains(setBuiltins, name)
+}
+
+// isRequestField reports whether the name is that of a header, argument or cookie.
+func isRequestField(name string) bool {
+	family, field, _ := strings.Cut(name, "_")
+	return field != "" && (family == "http" || family == "arg" || family == "cookie")
+}
 
 func (s *Set) builtin(name string) (part, bool) {
 	clock := func(layout string) part {
@@ -134,32 +127,50 @@ func (s *Set) builtin(name string) (part, bool) {
 	}
 	switch name {
 	case "host":
-		return public(func(r *http.Request) string {
-			if host := Host(r); host != "" {
-				return host
+		return part{append: func(dst []byte, r *Request) []byte {
+			if host := Host(r.HTTP); host != "" {
+				return append(dst, host...)
 			}
-			return s.ServerName(r)
-		}), true
+			return s.appendServerName(dst, r)
+		}}, true
 	case "server_name":
-		return public(func(r *http.Request) string { return s.ServerName(r) }), true
+		return part{append: s.appendServerName}, true
 	case "time_iso8601":
 		return clock("2006-01-02T15:04:05-07:00"), true
 	case "time_local":
 		return clock("02/Jan/2006:15:04:05 -0700"), true
 	case "msec":
-		return public(func(*http.Request) string { return strconv.FormatFloat(float64(s.Now().UnixMilli())/1000, 'f', 3, 64) }), true
+		return part{append: func(dst []byte, _ *Request) []byte { return appendSeconds(dst, s.Now().UnixMilli()) }}, true
 	}
 	switch family, field, _ := strings.Cut(name, "_"); {
 	case field == "":
 	case family == "http":
 		return header(field), true
 	case family == "arg":
-		return secret(func(r *http.Request) string { return argument(r.URL.RawQuery, field) }), true
+		return argument(field), true
 	case family == "cookie":
-		return fromHeader("Cookie", func(r *http.Request) string { return cookie(r.Header["Cookie"], field) }), true
+		return cookie(field), true
+	}
+	if found, ok := ofResponse(name); ok {
+		return found, true
+	}
+	if found, ok := redefinable[name]; ok {
+		return found, true
 	}
 	found, ok := builtins[name]
 	return found, ok
+}
+
+func (s *Set) appendServerName(dst []byte, r *Request) []byte {
+	if name, ok := r.Vars[ServerNameVar].(string); ok {
+		return append(dst, name...)
+	}
+	return append(dst, s.ServerName(r.HTTP)...)
+}
+
+// appendSeconds appends milliseconds as seconds with three decimals.
+func appendSeconds(dst []byte, milliseconds int64) []byte {
+	return strconv.AppendFloat(dst, float64(milliseconds)/1000, 'f', 3, 64)
 }
 
 // Host returns the request's host in lower case, without a port or a trailing dot.
@@ -171,68 +182,33 @@ func Host(r *http.Request) string {
 	return strings.ToLower(strings.TrimSuffix(host, "."))
 }
 
-func splitLocal(r *http.Request) (host, port string) {
-	local := LocalAddr(r)
-	if local == nil {
-		return "", ""
+// original returns the method and the target that the client sent, before any rewrite.
+func original(r *http.Request) (method, target string) {
+	sent, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	if !ok {
+		return r.Method, r.URL.RequestURI()
 	}
-	host, port, err := net.SplitHostPort(local.String())
-	if err != nil {
-		return "unix:", ""
+	if sent.RequestURI == "" {
+		return sent.Method, sent.URL.RequestURI()
 	}
-	return host, port
+	return sent.Method, sent.RequestURI
 }
 
 // requestURI returns the path and query as the client sent them.
 func requestURI(r *http.Request) string {
-	original, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
-	if !ok {
-		return r.URL.RequestURI()
+	_, target := original(r)
+	_, rest, absolute := strings.Cut(target, "://")
+	if target[0] == '/' || !absolute {
+		return target
 	}
-	if strings.HasPrefix(original.RequestURI, "/") {
-		return original.RequestURI
+	if start := strings.IndexAny(rest, "/?"); start >= 0 {
+		return rest[start:]
 	}
-	return original.URL.RequestURI()
+	return "/"
 }
 
-// header reads the first of a repeated header, so that a client cannot make itself a new key
-// by adding a second. Headers that are lists by nature are joined, as nginx joins them.
-func header(name string) part {
-	dashed, literal := http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")), http.CanonicalHeaderKey(name)
-	switch dashed {
-	case "Host":
-		return public(func(r *http.Request) string { return r.Host })
-	case "Cookie":
-		return fromHeader(dashed, func(r *http.Request) string { return strings.Join(r.Header[dashed], "; ") })
-	case "X-Forwarded-For":
-		return fromHeader(dashed, func(r *http.Request) string { return strings.Join(r.Header[dashed], ", ") })
-	}
-	return fromHeader(dashed, func(r *http.Request) string {
-		values := r.Header[dashed]
-		if values == nil && literal != dashed { // where the server lets underscores in
-			values = r.Header[literal]
-		}
-		return cmp.Or(values...) // an empty one in front must not hide the key
-	})
-}
-
-// argument finds a query argument as nginx does: the first, by its name in any case, not decoded.
-func argument(query, name string) string {
-	for pair := range strings.SplitSeq(query, "&") {
-		if key, value, ok := strings.Cut(pair, "="); ok && strings.EqualFold(key, name) {
-			return value
-		}
-	}
-	return ""
-}
-
-func cookie(headers []string, name string) string {
-	for _, line := range headers {
-		for pair := range strings.SplitSeq(line, ";") {
-			if key, value, ok := strings.Cut(pair, "="); ok && strings.EqualFold(strings.Trim(key, " "), name) {
-				return strings.TrimLeft(value, " ")
-			}
-		}
-	}
-	return ""
+func appendRequestLine(dst []byte, r *Request) []byte {
+	method, target := original(r.HTTP)
+	r.key.secret = true
+	return appendJoined(dst, []string{method, target, r.HTTP.Proto}, " ")
 }

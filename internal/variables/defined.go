@@ -42,11 +42,10 @@ func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map, lookups ...GeoIP
 	var names []string
 	define := func(name string, at nginx.Position, compile func() (part, error)) error {
 		name = strings.ToLower(name)
-		_, builtin := builtins[name]
 		switch earlier := s.defined[name]; {
 		case name == "" || strings.TrimFunc(name, isNameRune) != "":
 			return at.Errorf("%q cannot name a variable; use letters, digits and underscores", name)
-		case builtin || slices.Contains(setBuiltins, name):
+		case isReserved(name):
 			return at.Errorf("$%s is one of nginx's own variables; choose another name", name)
 		case earlier != nil:
 			return at.Errorf("$%s is already defined at %s", name, earlier.at)
@@ -83,6 +82,16 @@ func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map, lookups ...GeoIP
 		}
 	}
 	return nil
+}
+
+// DefinitionsReadResponse reports whether any geo or map depends on the response.
+func (s *Set) DefinitionsReadResponse() bool {
+	for _, d := range s.defined {
+		if d.compiled.Needs&NeedsResponse != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // appendSource appends the text that a geo or map looks up. That text is not part of the key, so

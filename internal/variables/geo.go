@@ -1,13 +1,13 @@
 package variables
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/addrlist"
 	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/forwarded"
 	"github.com/caddylimits/caddy-limits/internal/lookup"
 )
 
@@ -24,9 +24,9 @@ func (s *Set) compileGeo(geo *config.Geo) (part, error) {
 		}
 	}
 	table.Seal()
-	addressOf, needs, err := s.geoAddress(geo)
+	addressOf, uses, err := s.geoAddress(geo)
 	fallback := geo.Default
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
+	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
 		if number, found := table.Find(addressOf(dst, r)); found {
 			return append(dst, values[number]...)
 		}
@@ -36,58 +36,47 @@ func (s *Set) compileGeo(geo *config.Geo) (part, error) {
 
 // geoAddress compiles the function that returns the address for a geo to look up. That function
 // may write to the unused capacity of scratch.
-func (s *Set) geoAddress(geo *config.Geo) (func(scratch []byte, r *Request) netip.Addr, Needs, error) {
-	direct, needs := func(_ []byte, r *Request) netip.Addr { return r.Client() }, NeedsClient
+func (s *Set) geoAddress(geo *config.Geo) (func(scratch []byte, r *Request) netip.Addr, Uses, error) {
+	direct, uses := func(_ []byte, r *Request) netip.Addr { return r.Client() }, Uses{Needs: NeedsClient}
 	if geo.Address != "" && geo.Address != "$remote_addr" {
 		if !config.Value(geo.Address).Varies() || geo.Address == "$binary_remote_addr" {
-			return nil, 0, fmt.Errorf("%q gives no address as text; write $remote_addr or leave it out", geo.Address)
+			return nil, Uses{}, fmt.Errorf("%q gives no address as text; write $remote_addr or leave it out", geo.Address)
 		}
-		source, err := s.Compile(geo.Address)
+		source, err := s.CompileCondition(geo.Address)
 		if err != nil {
-			return nil, 0, err
+			return nil, Uses{}, err
 		}
-		direct, needs = func(scratch []byte, r *Request) netip.Addr {
+		direct, uses = func(scratch []byte, r *Request) netip.Addr {
 			text, _ := r.appendSource(scratch, source)
 			address, _ := addrlist.ParseAddr(View(text[len(scratch):]))
 			return canonical(address)
-		}, source.Needs&^NeedsSecrecy
+		}, source.Uses.lookedUp()
 	}
 	if len(geo.Proxies) == 0 {
-		return direct, needs, nil
+		return direct, uses, nil
 	}
 	var proxies addrlist.Ordered
 	for _, proxy := range geo.Proxies {
 		prefix, _, err := addrlist.ParseRange(proxy)
 		if err != nil {
-			return nil, 0, err
+			return nil, Uses{}, err
 		}
 		proxies.Add(prefix, 0)
 	}
-	recursive := geo.ProxyRecursive
-	return func(scratch []byte, r *Request) netip.Addr {
-		return forwardedFor(direct(scratch, r), r.HTTP.Header["X-Forwarded-For"], &proxies, recursive)
-	}, needs, nil
-}
-
-// forwardedFor walks X-Forwarded-For from the right, for as long as the address is a proxy's.
-func forwardedFor(address netip.Addr, headers []string, proxies *addrlist.Ordered, recursive bool) netip.Addr {
-	for _, line := range slices.Backward(headers) {
-		for line = strings.TrimRight(line, ", "); line != ""; line = strings.TrimRight(line, ", ") {
-			if _, trusted := proxies.Match(address); !trusted {
-				return address
-			}
-			start := strings.LastIndexAny(line, ", ") + 1
-			next, ok := addrlist.ParseAddr(line[start:])
-			if !ok {
-				withPort, err := netip.ParseAddrPort(line[start:])
-				if next = withPort.Addr(); err != nil {
-					return address
-				}
-			}
-			if address, line = canonical(next), line[:start]; !recursive {
-				return address
-			}
-		}
+	isProxy := func(address netip.Addr) bool {
+		_, found := proxies.Match(address)
+		return found
 	}
-	return address
+	skips := func(netip.Addr) bool { return false }
+	if geo.ProxyRecursive {
+		skips = isProxy
+	}
+	return func(scratch []byte, r *Request) netip.Addr {
+		address := direct(scratch, r)
+		if !isProxy(address) {
+			return address
+		}
+		client, _ := forwarded.Client(r.HTTP.Header["X-Forwarded-For"], skips)
+		return cmp.Or(client, address)
+	}, uses, nil
 }

@@ -26,8 +26,8 @@ func (s *Set) compileGeoIP2(v *GeoIP2) (part, error) {
 		}[v.Metadata]
 		return part{append: func(dst []byte, _ *Request) []byte { return strconv.AppendInt(dst, when().Unix(), 10) }}, nil
 	}
-	addressOf, needs, err := s.geoAddress(&v.Address)
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
+	addressOf, uses, err := s.geoAddress(&v.Address)
+	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
 		value, found, err := v.Database.Append(dst, addressOf(dst, r), v.Path)
 		if err != nil {
 			r.Err = fmt.Errorf("%s is damaged: %w", v.Database.Path(), err)

@@ -1,6 +1,7 @@
 package variables
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -29,6 +30,9 @@ func (g Grouping) bits(address netip.Addr) int {
 	}
 	return bits
 }
+
+// orDefault groups IPv6 addresses by subscriber unless another prefix was asked for.
+func (g Grouping) orDefault() Grouping { return Grouping{g.IPv4, cmp.Or(g.IPv6, DefaultGrouping.IPv6)} }
 
 func (g Grouping) apply(address netip.Addr) netip.Addr {
 	bits := g.bits(address)
@@ -63,7 +67,13 @@ func NewUpstream(address string) Upstream {
 // Key is a zone's compiled key.
 type Key struct {
 	*Template
-	grouping             Grouping
+	set      *Set
+	grouping Grouping
+	// readsAddresses is set if a prefix was asked for. Text such as a CDN's header is then read as an
+	// address if it is one.
+	readsAddresses bool
+	// missingByAddress is set by CountMissingByAddress.
+	missingByAddress     bool
 	isClient, isUpstream bool
 }
 
@@ -71,14 +81,17 @@ type Key struct {
 func (s *Set) CompileKey(text string, grouping Grouping) (*Key, error) {
 	if name := strings.ToLower(text); !strings.ContainsAny(name, "${") {
 		// Either mistake would put all clients under one key.
-		if Builtin(name) || s.defined[name] != nil {
+		if isReserved(name) || isRequestField(name) || s.defined[name] != nil {
 			return nil, fmt.Errorf("the key %q is the same for every request; write $%[1]s, or for one shared key a word such as all", text)
 		} else if slices.Contains(Shorthands, name) {
 			return nil, fmt.Errorf("the key %q is the same for every request; write {%[1]s}, or for one shared key a word such as all", text)
 		}
 	}
+	if err := checkHyphens(text, true); err != nil {
+		return nil, err
+	}
 	template, err := s.Compile(text)
-	key := &Key{Template: template, grouping: grouping}
+	key := &Key{Template: template, set: s, grouping: grouping, readsAddresses: grouping != Grouping{}}
 	switch ExpandShorthands(text) {
 	case "$binary_remote_addr", "$remote_addr", "{http.vars.client_ip}":
 		key.isClient = true
@@ -86,6 +99,44 @@ func (s *Set) CompileKey(text string, grouping Grouping) (*Key, error) {
 		key.isUpstream = true
 	}
 	return key, err
+}
+
+// CountMissingByAddress makes a request without the key count by its client address, if the key is
+// read straight from headers, cookies or arguments. Otherwise leaving one out would lift the limit.
+func (k *Key) CountMissingByAddress() {
+	if !k.sentByClient {
+		return
+	}
+	k.missingByAddress = true
+	k.Needs |= NeedsClient
+	if !k.readsAddresses {
+		k.grouping = DefaultGrouping // the only addresses among its keys are those of this fallback
+	}
+}
+
+// CountsMissingByAddress reports whether CountMissingByAddress had an effect.
+func (k *Key) CountsMissingByAddress() bool { return k.missingByAddress }
+
+// IsMissing reports whether the request is counted by its address because it lacks the key.
+func (k *Key) IsMissing(r *Request) bool {
+	r.key = keyState{building: true}
+	defer func() { r.key = keyState{} }()
+	return k.missingByAddress && len(k.Value(r)) == 0
+}
+
+// ofMissing is Of for a request that lacks the key.
+func (k *Key) ofMissing(r *Request, key *table.Key) bool {
+	for _, input := range k.Inputs {
+		if k.set.Unrecorded != nil && input.Kind == HeaderInput && k.set.Unrecorded(input.Name) {
+			return false
+		}
+	}
+	if client := r.Client(); client.IsValid() {
+		*key = table.AddressKey(k.grouping.orDefault().apply(client))
+	} else {
+		*key = table.TextKey([]byte(unixClient), false)
+	}
+	return true
 }
 
 // ofClient is Of for a key that is just the client address. It reports false if Caddy's client_ip holds no address.
@@ -114,14 +165,13 @@ func (k *Key) Of(r *Request, key *table.Key) bool {
 	state := r.key
 	r.key = keyState{}
 	if len(text) == 0 {
-		return false
+		return k.missingByAddress && k.ofMissing(r, key)
 	}
 	if len(text) == state.length {
 		*key = table.AddressKey(state.address)
 		return true
 	}
-	// With ipv4_prefix or ipv6_prefix, text such as a CDN's header is read as an address if it is one.
-	if k.grouping != (Grouping{}) && mayBeAddress(View(text)) {
+	if k.readsAddresses && mayBeAddress(View(text)) {
 		if address, err := netip.ParseAddr(View(text)); err == nil {
 			*key = table.AddressKey(k.grouping.apply(canonical(address)))
 			return true
@@ -137,10 +187,13 @@ func mayBeAddress(text string) bool {
 	return strings.ContainsAny(text, ".:") && strings.Trim(text, "0123456789abcdefABCDEF.:") == ""
 }
 
+// unixClient is the address of a client on a Unix socket, as in nginx.
+const unixClient = "unix:"
+
 // appendAddress appends an address, cut to the key's prefix if it is part of a key.
 func (r *Request) appendAddress(dst []byte, address netip.Addr, grouping Grouping, binary bool) []byte {
 	if !address.IsValid() {
-		return append(dst, "unix:"...) // as in nginx, so that such clients are counted
+		return append(dst, unixClient...)
 	}
 	before := len(dst)
 	address = grouping.apply(address)

@@ -60,22 +60,22 @@ func (s *Set) defineGroups(tables []*mapTable) {
 		}
 	}
 	for name, tables := range owners {
-		if s.defined[name] == nil && !Builtin(name) {
+		if s.defined[name] == nil && !isReserved(name) && !isRequestField(name) {
 			s.defined[name] = &definition{at: tables[0].config.At, compile: func() (part, error) { return s.compileGroup(name, tables) }}
 		}
 	}
 }
 
 func (s *Set) compileGroup(name string, tables []*mapTable) (part, error) {
-	needs := NeedsSecrecy
+	uses := Uses{Needs: NeedsSecrecy}
 	for _, t := range tables {
 		whole, err := s.variable(strings.ToLower(t.config.Name))
 		if err != nil {
 			return part{}, err
 		}
-		needs |= whole.needs
+		uses.Add(whole.Uses)
 	}
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
+	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
 		for _, t := range tables {
 			if m, _ := t.search(dst, r); m.groups != nil {
 				if number := groupNumber(t.patterns[m.entry].Names(), name); number > 0 && m.groups[number] != "" {
@@ -96,15 +96,15 @@ func (t *mapTable) compile() (_ part, err error) {
 	if t.config.Source == "" {
 		return part{}, errors.New("a map needs a source")
 	}
-	if t.source, err = t.set.Compile(t.config.Source); err != nil {
+	if t.source, err = t.set.CompileSource(t.config.Source); err != nil {
 		return part{}, err
 	}
-	needs, shared := t.source.Needs&^NeedsSecrecy, map[string]*Template{}
+	uses, shared := t.source.Uses.lookedUp(), map[string]*Template{}
 	for i, entry := range append(slices.Clip(t.config.Entries), [2]string{"default", t.config.Default}) {
 		result := shared[entry[1]]
 		if grouped := i < len(t.usesGroups) && t.usesGroups[i]; grouped {
 			result, err = t.set.compile(entry[1], t.patterns[i].Names())
-			needs |= t.source.Needs
+			uses.Needs |= t.source.Needs
 		} else if result == nil {
 			result, err = t.set.Compile(entry[1])
 			shared[entry[1]] = result
@@ -112,9 +112,10 @@ func (t *mapTable) compile() (_ part, err error) {
 		if err != nil {
 			return part{}, fmt.Errorf("in the entry %q: %w", nginx.Excerpt(entry[0]), err)
 		}
-		t.results, needs = append(t.results, result), needs|result.Needs
+		t.results = append(t.results, result)
+		uses.Add(result.Uses)
 	}
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
+	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
 		m, secret := t.search(dst, r)
 		if m.groups == nil {
 			return t.results[m.entry].Append(dst, r)
@@ -147,7 +148,7 @@ func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 	text, secret := r.appendSource(scratch, t.source)
 	source := text[len(scratch):]
 	if !t.table.HasRegexes() {
-		found, _ := t.find(View(source)) // only a regex can fail
+		found, _ := t.find(View(source), nil) // only a regex can fail
 		return found, secret
 	}
 	if missing := t.number + 1 - len(r.matches); missing > 0 {
@@ -157,7 +158,7 @@ func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 	if !cached.valid || !bytes.Equal(cached.source, source) {
 		var err error
 		cached.source = append(cached.source[:0], source...)
-		cached.match, err = t.find(View(cached.source))
+		cached.match, err = t.find(View(cached.source), &r.Regexes)
 		cached.valid = err == nil
 		if err != nil {
 			r.Err = fmt.Errorf("map $%s: %w", t.config.Name, err)
@@ -167,15 +168,15 @@ func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 }
 
 // find looks up the source. The groups that it returns are slices of the source.
-func (t *mapTable) find(source string) (match, error) {
-	entry, found, err := t.table.Find(source)
+func (t *mapTable) find(source string, budget *pattern.Budget) (match, error) {
+	entry, found, err := t.table.Find(source, budget)
 	if !found {
 		return match{entry: len(t.patterns)}, err
 	}
 	if !t.usesGroups[entry] {
 		return match{entry: entry}, nil
 	}
-	groups, err := t.patterns[entry].Groups(t.table.Subject(source))
+	groups, err := t.patterns[entry].GroupsWithin(t.table.Subject(source), budget)
 	return match{entry, groups}, err
 }
 

@@ -1,7 +1,6 @@
 package variables
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -87,7 +86,7 @@ func (s *Set) placeholder(name string) (part, error) {
 	case "http.vars.client_ip":
 		return s.variable("remote_addr")
 	case "http.request.remote.host":
-		return peer, nil
+		return part{Uses: reads(NeedsPeer, PeerInput, name), append: peer.append}, nil
 	case "http.request.host":
 		return s.variable("host")
 	case "http.request.uri.path":
@@ -101,8 +100,7 @@ func (s *Set) placeholder(name string) (part, error) {
 		return header(field), nil
 	}
 	if field, ok := strings.CutPrefix(name, "http.request.uri.query."); ok && field != "" {
-		// As with a header, adding a second must not make a new key.
-		return secret(func(r *http.Request) string { return cmp.Or(r.URL.Query()[field]...) }), nil
+		return decodedArgument(field), nil
 	}
 	if variable, ok := strings.CutPrefix(name, "limits."); ok {
 		return s.variable(strings.ToLower(variable))
@@ -114,19 +112,38 @@ func (s *Set) placeholder(name string) (part, error) {
 		}
 	}
 	found := viaReplacer(name, known)
+	found.Add(usesOfPlaceholder(name))
+	found.sentByClient = strings.HasPrefix(name, "http.request.cookie.") || name == "http.request.uri.query"
 	if strings.HasPrefix(name, "http.auth.user.") {
 		return orClient(found), nil
 	}
-	if strings.HasPrefix(name, "http.request.cookie.") {
-		found.header = "Cookie"
-	}
-	if strings.HasPrefix(name, "http.reverse_proxy.upstream.") {
-		found.needs |= NeedsUpstream
-	}
-	if strings.HasPrefix(name, "http.request.remote") {
-		found.needs |= NeedsPeer
-	}
 	return found, nil
+}
+
+// usesOfPlaceholder returns what a placeholder that Caddy's replacer evaluates depends on.
+func usesOfPlaceholder(name string) Uses {
+	in := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	switch {
+	case in("http.auth.user."):
+		return reads(0, UserInput, name)
+	case in("http.vars."):
+		return reads(0, CaddyVarInput, strings.TrimPrefix(name, "http.vars."))
+	case in("http.request.cookie."):
+		return reads(0, HeaderInput, "Cookie")
+	case in("http.reverse_proxy.upstream."):
+		return Uses{Needs: NeedsUpstream}
+	case in("http.reverse_proxy.header."), in("http.reverse_proxy.status_"), in("http.reverse_proxy.duration"):
+		return reads(0, ProxyResponseInput, name)
+	case in("http.intercept."):
+		return reads(0, InterceptedInput, name)
+	case name == "http.request.remote":
+		return reads(NeedsPeer, PeerAndPortInput, name)
+	case in("http.request.remote.host/"):
+		return reads(NeedsPeer, PeerInput, name)
+	case in("http.request.remote."):
+		return Uses{Needs: NeedsPeer}
+	}
+	return Uses{}
 }
 
 // checkForeign accepts a placeholder that another module may define, unless it looks like a
@@ -141,7 +158,7 @@ func checkForeign(name string) error {
 		closest = "http.auth.user.id"
 	case strings.HasPrefix(name, "http.response."):
 		return fmt.Errorf("{%s} is always empty here: limits act before there is a response", name)
-	case Builtin(name) && !dotted:
+	case (isReserved(name) || isRequestField(name)) && !dotted:
 		return fmt.Errorf("unknown placeholder {%s}; the nginx variable is written $%s", name, name)
 	case closest == "" && !dotted && len(name) > 5:
 		closest = suggest.Closest(name, Shorthands)
@@ -164,7 +181,7 @@ func viaReplacer(name string, known bool) part {
 	if shown {
 		needs = 0
 	}
-	return part{needs: needs, append: func(dst []byte, r *Request) []byte {
+	return part{Uses: Uses{Needs: needs}, append: func(dst []byte, r *Request) []byte {
 		value, found := replacer(r.HTTP).GetString(name)
 		if !found && !known {
 			// Taking it as empty would switch the limit off.
@@ -186,15 +203,12 @@ func replacer(r *http.Request) *caddy.Replacer {
 
 // orClient counts by address the requests for which a key finds no authenticated user.
 func orClient(user part) part {
-	return part{needs: user.needs | NeedsClient, append: func(dst []byte, r *Request) []byte {
+	user.Needs |= NeedsClient
+	return part{Uses: user.Uses, append: func(dst []byte, r *Request) []byte {
 		before := len(dst)
 		if dst = user.append(dst, r); len(dst) > before || !r.key.building {
 			return dst
 		}
-		grouping := r.key.grouping
-		if grouping.IPv6 == 0 {
-			grouping.IPv6 = DefaultGrouping.IPv6
-		}
-		return r.appendAddress(dst, r.Client(), grouping, false)
+		return r.appendAddress(dst, r.Client(), r.key.grouping.orDefault(), false)
 	}}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/addrlist"
+	"github.com/caddylimits/caddy-limits/internal/forwarded"
+	"github.com/caddylimits/caddy-limits/internal/pattern"
 )
 
 // Request is a request as variables see it. It may be used again after Reset.
@@ -19,6 +21,10 @@ type Request struct {
 	Vars map[string]any
 	// Upstream is set for a request on its way out.
 	Upstream Upstream
+	// Response is set by whoever evaluates text after the response, such as a line's settle=.
+	Response Response
+	// Regexes is the request's time for regexes, in maps, conditions and locations together.
+	Regexes pattern.Budget
 	// Err is set by a variable that could not be evaluated. The request must then be refused.
 	Err error
 
@@ -38,6 +44,7 @@ func (r *Request) Point(request *http.Request, vars map[string]any) {
 func (r *Request) Reset() {
 	const keep = 16 << 10
 	r.HTTP, r.Vars, r.Upstream, r.Err = nil, nil, Upstream{}, nil
+	r.Response, r.Regexes = Response{}, pattern.Budget{}
 	if cap(r.buffer) > keep {
 		r.buffer, r.matches = nil, nil
 	}
@@ -58,11 +65,8 @@ func (r *Request) Client() netip.Addr {
 	return r.client
 }
 
-// Peer returns the address that the connection comes from.
-func (r *Request) Peer() netip.Addr {
-	peer, _ := netip.ParseAddrPort(r.HTTP.RemoteAddr)
-	return canonical(peer.Addr())
-}
+// Peer returns the address that the request comes from, before any proxy's header is read.
+func (r *Request) Peer() netip.Addr { return forwarded.Peer(r.HTTP).Addr() }
 
 // canonical removes an IPv4 mapping and an IPv6 zone, so that each address has one form.
 func canonical(address netip.Addr) netip.Addr {

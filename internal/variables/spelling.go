@@ -67,7 +67,7 @@ func (k *Key) Meant(text string) ([]table.Key, error) {
 	if text == "" {
 		return nil, errors.New("the key is empty, and an empty key is never counted")
 	}
-	holdsAddresses := k.Needs&(NeedsClient|NeedsPeer) != 0 || k.grouping != Grouping{}
+	holdsAddresses := k.Needs&(NeedsClient|NeedsPeer) != 0 || k.readsAddresses
 	if network, err := netip.ParsePrefix(text); err == nil && holdsAddresses {
 		if bits := k.grouping.bits(network.Addr()); bits != network.Bits() {
 			return nil, fmt.Errorf("this zone counts each /%d by itself; to shut out a /%d, use a deny line", bits, network.Bits())
@@ -75,7 +75,7 @@ func (k *Key) Meant(text string) ([]table.Key, error) {
 		text = network.Addr().String()
 	}
 	address, err := netip.ParseAddr(text)
-	if k.isClient && err != nil && text != "unix:" {
+	if k.isClient && err != nil && text != unixClient {
 		return nil, errors.New("this zone's keys are client addresses, such as 192.0.2.7")
 	}
 	var keys []table.Key
@@ -91,7 +91,7 @@ func (k *Key) Meant(text string) ([]table.Key, error) {
 		slices.Reverse(forms)
 	}
 	keys = append(keys, slices.Compact(forms)...)
-	if canonical(address).Is6() && !k.isClient && k.Needs&NeedsClient != 0 { // a key on a user falls back to the /64
+	if canonical(address).Is6() && k.grouping.IPv6 == 0 && k.Needs&NeedsClient != 0 { // a missing key falls back to the /64
 		keys = append(keys, table.AddressKey(DefaultGrouping.apply(canonical(address))))
 	}
 	return keys, nil

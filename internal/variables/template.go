@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -13,35 +14,24 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/suggest"
 )
 
-// Needs is what some text depends on.
-type Needs uint8
-
-// What text may need.
-const (
-	// NeedsClient is the client address, which a proxy's header may have given.
-	NeedsClient Needs = 1 << iota
-	// NeedsPeer is the connection's own address.
-	NeedsPeer
-	NeedsUpstream
-	// NeedsSecrecy marks text whose value may hold a credential.
-	NeedsSecrecy
-)
-
 // appender appends a value for the request.
 type appender func(dst []byte, r *Request) []byte
 
 // part is a variable or a run of plain text.
 type part struct {
+	Uses
 	append appender
-	needs  Needs
-	header string // the request header that it reads, if any
+	// sentByClient is set for a header, cookie or argument, which the client can leave out.
+	sentByClient bool
 }
 
 // Template is compiled text. It is safe for concurrent use.
 type Template struct {
-	Needs Needs
-	parts []appender
-	text  string // the value, if there are no parts
+	Uses
+	// sentByClient is set if that is true of all its parts.
+	sentByClient bool
+	parts        []appender
+	text         string // the value, if there are no parts
 }
 
 // Append appends the text's value for the request.
@@ -62,6 +52,14 @@ func (t *Template) Value(r *Request) []byte {
 	return r.buffer
 }
 
+// Text returns the text's value for a placeholder. Another handler may have changed the client
+// address since the last evaluation, and Caddy's map may ask in the middle of one.
+func (t *Template) Text(r *Request) string {
+	r.client = netip.Addr{}
+	text, _ := r.appendSource(make([]byte, 0, 64), t)
+	return View(text)
+}
+
 // View reads bytes as a string, which must not be kept once they change.
 func View(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
@@ -71,6 +69,10 @@ type Set struct {
 	ServerName func(*http.Request) string
 	// Now returns the time for $msec and the like.
 	Now func() time.Time
+
+	// Unrecorded is set in a replay. It reports a header that the log does not record, and so that a
+	// request may have had. A key is not taken to be missing for want of such a header.
+	Unrecorded func(header string) bool
 
 	// Headers are the request headers that compiled text reads.
 	Headers map[string]bool
@@ -85,10 +87,11 @@ func (s *Set) Compile(text string) (*Template, error) { return s.compile(text, n
 // compile takes the names of the regex groups that the text may use, by their numbers.
 func (s *Set) compile(text string, groups []string) (*Template, error) {
 	text = ExpandShorthands(text)
-	t := &Template{}
+	t := &Template{sentByClient: true}
 	plainFrom := 0
 	endPlain := func(end int) {
 		if plain := text[plainFrom:end]; plain != "" {
+			t.sentByClient = false
 			t.parts = append(t.parts, func(dst []byte, _ *Request) []byte { return append(dst, plain...) })
 		}
 	}
@@ -101,16 +104,19 @@ func (s *Set) compile(text string, groups []string) (*Template, error) {
 			i++
 			continue
 		}
-		if found.header != "" {
-			s.Headers[found.header] = true
+		for _, input := range found.Inputs {
+			if input.Kind == HeaderInput {
+				s.Headers[input.Name] = true
+			}
 		}
 		endPlain(i)
-		t.parts, t.Needs = append(t.parts, found.append), t.Needs|found.needs
+		t.parts, t.sentByClient = append(t.parts, found.append), t.sentByClient && found.sentByClient
+		t.Add(found.Uses)
 		i += length
 		plainFrom = i
 	}
 	if t.parts == nil {
-		t.text = text
+		t.text, t.sentByClient = text, false
 	} else {
 		endPlain(len(text))
 	}
@@ -137,6 +143,9 @@ func (s *Set) partAt(text string, groups []string) (found part, length int, err 
 	}
 	rest, braced := strings.CutPrefix(text[1:], "{")
 	name := rest[:len(rest)-len(strings.TrimLeftFunc(rest, isNameRune))]
+	if braced && mayHaveHyphens(name) {
+		name = rest[:len(rest)-len(strings.TrimLeftFunc(rest, isFieldRune))]
+	}
 	length = 1 + len(name)
 	if braced {
 		length += 2
@@ -165,7 +174,7 @@ func (s *Set) variable(name string) (part, error) {
 	if found, ok := s.builtin(name); ok {
 		return found, nil
 	}
-	known := slices.Concat(slices.Collect(maps.Keys(builtins)), slices.Collect(maps.Keys(s.defined)), setBuiltins)
+	known := slices.AppendSeq(Names(), maps.Keys(s.defined))
 	if closest := suggest.Closest(name, known); closest != "" {
 		return part{}, fmt.Errorf("unknown variable $%s; did you mean $%s?", name, closest)
 	}
@@ -188,5 +197,5 @@ func (s *Set) Named(name string) *Template {
 	if !ok {
 		return nil
 	}
-	return &Template{Needs: found.needs, parts: []appender{found.append}}
+	return &Template{Uses: found.Uses, parts: []appender{found.append}}
 }

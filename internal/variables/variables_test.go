@@ -1,8 +1,13 @@
 package variables
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,7 +65,7 @@ func TestValues(t *testing.T) {
 		"$uri {path} $request_method":         "/b c /b c GET",
 		"$request_uri":                        "/a/../b%20c?X=%31&x=2&ip=2001:db8::1&q=&q=%37",
 		"$arg_x $arg_none {query.q}":          "%31  7",
-		"$http_x_twice {header.X-Twice}":      "one one",
+		"$http_x_twice|{header.X-Twice}":      ", one, two|, one, two",
 		"$cookie_sid $SERVER_NAME":            "7 site.test",
 		"$time_iso8601":                       "2027-01-02T03:04:05+00:00",
 		"$net $claimed $behind":               "doc six far",
@@ -113,6 +118,106 @@ func TestKeys(t *testing.T) {
 	}
 }
 
+func TestRepeatedFieldsInKeys(t *testing.T) {
+	s := testSet(t)
+	for _, c := range []struct {
+		key, query, headers string
+		want                string // "" if the request is a bad one
+	}{
+		{"$http_x_key", "", "X-Key:a X-Key:b", ""},
+		{"user:{header.X-Key}", "", "X-Key:a X-Key: X-Key:b", ""},
+		{"$http_x_key", "", "X-Key: X-Key:a X-Key:a", "a"},
+		{"$remote_user", "", "Authorization:a Authorization:b", ""},
+		{"$http_x_forwarded_for", "", "X-Forwarded-For:a X-Forwarded-For:b", "a, b"},
+		{"$cookie_a", "", "Cookie:a=1;a=2", "1"},
+		{"$plan", "", "X-Plan:gold X-Plan:other", "free"},
+		{"$arg_key", "key=a&KEY=b", "", ""},
+		{"$arg_key", "%6bey=a&key=b", "", ""},
+		{"{query.key}", "key=a&key=b", "", ""},
+		{"$arg_key", "key=&key=a&key=a&monkey=b", "", "a"},
+		{"${arg_my-key}", "my=b&my-key=a", "", "a"},
+	} {
+		compiled, err := s.CompileKey(c.key, Grouping{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var key table.Key
+		r := testRequest("192.0.2.9:7", "/?"+c.query, strings.Fields(c.headers)...)
+		compiled.Of(r, &key)
+		if errors.Is(r.Err, ErrRepeated) != (c.want == "") || c.want != "" && key != table.TextKey([]byte(c.want), c.key != "$plan") {
+			t.Errorf("%+v: got %s, %v", c, key, r.Err)
+		}
+	}
+}
+
+func TestMissingKeys(t *testing.T) {
+	s := testSet(t)
+	for text, want := range map[string]string{
+		"$http_x_key": "2001:db8:1:2::/64", "{cookie.a}{query.a}$remote_user": "2001:db8:1:2::/64",
+		"user:$http_x_key": "user:", "$chain": "", "$chain$http_x_key": "",
+	} {
+		compiled, err := s.CompileKey(text, Grouping{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		compiled.CountMissingByAddress()
+		var key table.Key
+		got := ""
+		if compiled.Of(testRequest("[2001:db8:1:2:3::4]:7", "/"), &key) {
+			got = compiled.Spell(key)
+			if meant, err := compiled.Meant(got); err != nil || !slices.Contains(meant, key) {
+				t.Errorf("%s: %s means %v, %v", text, got, meant, err)
+			}
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestHyphens(t *testing.T) {
+	s := testSet(t)
+	for text, want := range map[string]string{
+		"$http_X-Api-Key": "write $http_x_api_key, or ${http_X}-Api-Key", "a:$arg_my-key": "write ${arg_my-key}",
+		"$cookie_session-id": "write ${cookie_session-id}", "$http_x_key-$uri": "", "$http_host-login": "",
+	} {
+		if _, err := s.CompileKey(text, Grouping{}); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", text, err)
+		}
+		if _, err := s.CompileKey(BraceBeforeHyphens(text), Grouping{}); err != nil {
+			t.Errorf("%s in braces: %v", text, err)
+		}
+	}
+}
+
+func TestUpstreamHeadersAndTrailers(t *testing.T) {
+	template, err := testSet(t).Compile("$status $upstream_http_x_a $upstream_http_x_b $upstream_http_x_c")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := testRequest("192.0.2.9:7", "/")
+	before := string(template.Value(r))
+	replacer(r.HTTP).Set("http.reverse_proxy.header.X-C", "removed")
+	r.Response = Response{201, http.Header{"X-A": {"1", "2"}, http.TrailerPrefix + "X-B": {"late"}}}
+	if after := string(template.Value(r)); before != "000   " || after != "201 1, 2 late removed" {
+		t.Errorf("%q, then %q", before, after)
+	}
+}
+
+// Saved quotas and shared zones hold keys made from this spelling.
+func TestCertificateNamesInKeysKeepTheirSpelling(t *testing.T) {
+	compiled, err := testSet(t).CompileKey("$ssl_client_s_dn", Grouping{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := testRequest("192.0.2.9:7", "/")
+	r.HTTP.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{Subject: pkix.Name{CommonName: "Zoë"}}}}
+	var key table.Key
+	if compiled.Of(r, &key); key.String() != "CN=Zoë" {
+		t.Errorf("got %s", key)
+	}
+}
+
 func TestWhatCannotBeWorkedOutIsAnError(t *testing.T) {
 	s := testSet(t)
 	for _, text := range []string{"$slow", "{nobody.sets.this}"} {
@@ -145,8 +250,9 @@ func TestTypicalKeysAllocateNothing(t *testing.T) {
 		t.Skip("sync.Pool drops buffers under the race detector")
 	}
 	s := testSet(t)
-	r := testRequest("192.0.2.9:7", "/a?q=caf\xc3\xa9nevé&slow=b", "X-Plan:GOLD")
-	for _, text := range []string{"$chain", "$plan", "$other$slow", "{method}$host$uri"} {
+	r := testRequest("192.0.2.9:7", "/a?q=caf\xc3\xa9nevé&slow=b", "X-Plan:GOLD", "Cookie:a=1", "Cookie:b=2", "Authorization:Basic dGVzdDp0ZXN0", "X-Forwarded-For:203.0.113.5:80, 192.0.2.8")
+	for _, text := range []string{"$chain", "$plan", "$other$slow", "{method}$host$uri",
+		"$arg_q{query.slow}$cookie_b$http_cookie$remote_user", "$behind$remote_port$request$request_uri$proxy_add_x_forwarded_for"} {
 		compiled, err := s.CompileKey(text, DefaultGrouping)
 		if err != nil {
 			t.Fatal(err)
