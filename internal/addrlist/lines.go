@@ -92,6 +92,10 @@ func (r *listReader) readRow(line string) error {
 		entry += second
 	case separator == '/':
 		return notARange(line)
+	case line[0] == '{' || line[0] == '[':
+		return fmt.Errorf("%w; a list in JSON takes no comment or other text before it", notARange(line))
+	default:
+		entry, rest = joinSpelledOutNetwork(entry, rest)
 	}
 	if strings.Contains(entry, "-") && isEntry(entry) && r.hasPermittingLevel(line, entry, rest) {
 		return nil
@@ -106,6 +110,20 @@ func (r *listReader) readRow(line string) error {
 		return err
 	}
 	return r.noteColumns(line, entry, rest)
+}
+
+// joinSpelledOutNetwork takes a first address, a last one and a prefix length for one network, if they agree.
+func joinSpelledOutNetwork(first, rest string) (entry, remainder string) {
+	last, afterLast := cutColumn(rest)
+	if !isAddr(last) {
+		return first, rest
+	}
+	length, afterLength := cutColumn(afterLast)
+	prefix, hostBits, err := ParseRange(first + "/" + length)
+	if end, _ := ParseAddr(last); err != nil || hostBits || end != lastAddr(prefix) {
+		return first, rest
+	}
+	return prefix.String(), afterLength
 }
 
 // hasPermittingLevel reports whether a range is followed by an ipfilter.dat level of 128 or more,

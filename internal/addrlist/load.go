@@ -15,6 +15,7 @@ var ErrEmpty = errors.New("the file is empty; to mean an empty list, put a # com
 // Bounds on a list, far above any real one.
 const (
 	maxIPv6Entries = 16_000_000 // they take 32 bytes each, however short their text
+	maxRowLength   = 1 << 20    // of a table
 	maxDepth       = 32         // of JSON
 	maxFields      = 10_000     // a row's columns, or an object's plain members
 )

@@ -63,6 +63,7 @@ var formats = map[string]string{
 	"tabs":          "Start\tEnd\tNetmask\tName\n192.0.2.0\t192.0.2.127\t25\tA, Inc\n198.51.100.7\t198.51.100.7\t32\t\n",
 	"blanks":        "network   netmask\n192.0.2.0   255.255.255.128\n198.51.100.7   32\n",
 	"long name":     "IP address\n192.0.2.0 - 192.0.2.127\n198.51.100.7\n",
+	"spelled out":   "192.0.2.0\t192.0.2.127\t25\t300\tA\n198.51.100.7\t198.51.100.7\t32\n",
 	"labels":        "Node 01\nPublished 2027-01-01 00:00:00\nExitAddress 192.0.2.0/25 2027-01-01 01:02:03\nNode 02\nExitAddress 198.51.100.7\n",
 	"levels":        "192.0.2.0 - 192.0.2.127 , 000 , a\n10.0.0.0 - 10.0.0.9 , 200 , b\n198.51.100.7 - 198.51.100.7 , 127 , c\n",
 	"geo":           "192.0.2.0/25 1;\n198.51.100.7 1;\n",
@@ -86,8 +87,8 @@ func TestFormats(t *testing.T) {
 			}
 			set := list.Current()
 			want := []uint64{0xC0000200_C000027F, 0xC6336407_C6336407}
-			if !slices.Equal(set.ipv4, want) || set.Len() != 2 || set.Warnings() != nil {
-				t.Errorf("%s: %x, %d entries, warnings %q", name, set.ipv4, set.Len(), set.Warnings())
+			if !slices.Equal(set.ipv4.items, want) || set.Len() != 2 || set.Warnings() != nil {
+				t.Errorf("%s: %x, %d entries, warnings %q", name, set.ipv4.items, set.Len(), set.Warnings())
 			}
 		}
 	}
@@ -168,6 +169,9 @@ var faults = map[string]string{
 	"192.0.2.1,deny\n192.0.2.2,allow\n":                          `list:2: "allow" marks`,
 	"192.0.2.0/24 0;\n198.51.100.0/24 1;\n":                      "list:2: the entries have different values",
 	"192.0.2.0,24\n198.51.100.7,32\n":                            "list:1: \"192.0.2.0,24\" could be a network",
+	"192.0.2.0 192.0.2.9 24":                                     "second address",
+	"192.0.2.0/24\n192.0.2.1 nomatch\n":                          "may take this entry out",
+	"# note\n[\"192.0.2.1\", \"::1\"]":                           "takes no comment",
 	"2027-01-01,192.0.2.1\n":                                     "add a row of column names",
 	"Order Allow,Deny\nAllow from all\nDeny from 192.0.2.0/24\n": "is not",
 	"Address 192.0.2.1\nGateway 192.0.2.2\n":                     "both label an address",
@@ -182,6 +186,9 @@ func TestFaults(t *testing.T) {
 	}
 	if _, err := parse(strings.Repeat("x", 1<<20)); err == nil || len(err.Error()) > 200 {
 		t.Error("a long line is not cut short in the message")
+	}
+	if _, err := parse("ip,name\n192.0.2.1,a\n192.0.2.2" + strings.Repeat(",", 2*maxRowLength)); err == nil || !strings.Contains(err.Error(), "list:3: a row is longer") {
+		t.Errorf("an endless row: %v", err)
 	}
 	if _, err := parse(" \n\t\n"); !errors.Is(err, ErrEmpty) {
 		t.Errorf("white space: %v", err)
@@ -250,7 +257,7 @@ func TestNoCutWidensAList(t *testing.T) {
 			if err != nil {
 				continue
 			}
-			for _, r := range set.ipv4 {
+			for _, r := range set.ipv4.items {
 				if !want.containsIPv4(uint32(r>>32)) || !want.containsIPv4(uint32(r)) {
 					t.Errorf("%q puts %x in force", cut, r)
 				}

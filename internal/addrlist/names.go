@@ -35,7 +35,7 @@ var wordMeanings = func() map[string]meaning {
 		allowed:       "allow allowed allowlist allowlisted whitelist whitelisted permit permitted accept trusted",
 		denied:        "deny denied denylist block blocked blocklist blacklist blacklisted ban banned drop reject",
 		excepted: "negate negated invert inverted exclude excluded excludes exclusions except exception exceptions exempt " +
-			"ignore ignored disabled inactive remove removed deleted delisted expired revoked unban unbanned unblock unblocked",
+			"nomatch ignore ignored disabled inactive remove removed deleted delisted expired revoked unban unbanned unblock unblocked",
 	} {
 		for word := range strings.FieldsSeq(words) {
 			meanings[word] |= m

@@ -2,38 +2,41 @@ package addrlist
 
 import (
 	"net/netip"
+	"sync"
 
 	"github.com/gaissmai/bart"
 )
 
-// Ordered finds the first added range that holds an address. The zero value is
-// an empty list. Match is safe for concurrent use once the last Add is done.
+// Ordered finds the first added range that holds an address. The zero value is an empty list.
+// Every Add must come before the first Match, which is safe for concurrent use.
 //
 // A range that an earlier one covers can never be first and is dropped. Among
 // those that remain, the longest match is the first.
 type Ordered struct {
-	// Single IPv4 addresses are the bulk of long lists. Kept apart, they give
+	ranges bart.Table[int32]
+
+	// Single IPv4 addresses are the bulk of long lists. Kept apart, with their ids, they give
 	// the garbage collector nothing to trace.
-	singles map[uint32]int32
-	ranges  bart.Table[int32]
+	added   blocks[uint64]
+	singles ipv4Index
+	sealing sync.Once
 }
 
-// Add appends a range, for which Match is to return id.
+// Add appends a range, for which Match is to return id. An id is not negative, nor less than the one before.
 func (o *Ordered) Add(p netip.Prefix, id int32) {
 	p = unmapPrefix(p)
-	if !p.Addr().Is4() || !p.IsSingleIP() {
-		if _, covered := o.ranges.LookupPrefix(p); !covered {
-			o.ranges.Insert(p, id)
+	if p.Addr().Is4() && p.IsSingleIP() {
+		if !o.ranges.Contains(p.Addr()) {
+			o.added.add(uint64(IPv4Number(p.Addr()))<<32 | uint64(id))
 		}
-		return
+	} else if _, covered := o.ranges.LookupPrefix(p); !covered {
+		o.ranges.Insert(p, id)
 	}
-	if _, covered := o.Match(p.Addr()); covered {
-		return
-	}
-	if o.singles == nil {
-		o.singles = map[uint32]int32{}
-	}
-	o.singles[IPv4Number(p.Addr())] = id
+}
+
+// Seal sorts what was added. The first Match does it otherwise, which for a long list takes a while.
+func (o *Ordered) Seal() {
+	o.sealing.Do(func() { o.singles = newIPv4Index(o.added.take()...) })
 }
 
 // Match returns the id of the first range that holds a.
@@ -42,8 +45,10 @@ func (o *Ordered) Match(a netip.Addr) (id int32, ok bool) {
 	if !a.Is4() {
 		return o.ranges.Lookup(a.WithZone(""))
 	}
-	if id, ok = o.singles[IPv4Number(a)]; ok {
-		return id, true
+	o.Seal()
+	address, singles := IPv4Number(a), o.singles.items
+	if i, _ := o.singles.search(address, 0); i < len(singles) && singles[i]>>32 == uint64(address) {
+		return int32(singles[i] & lowHalf), true
 	}
 	return o.ranges.Lookup(a)
 }

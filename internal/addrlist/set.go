@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"net/netip"
 	"slices"
 )
@@ -13,13 +12,8 @@ import (
 // It holds no pointer per entry and is safe for concurrent use. The zero value
 // is empty.
 type Set struct {
-	ipv4 []uint64 // the first address in the high half, the last in the low
+	ipv4 ipv4Index // each range's first address, with its last as the value
 	ipv6 []ipv6Range
-
-	// starts[a>>shift] is how many of ipv4 begin before that slice of the
-	// address space, which leaves only a few to search.
-	starts []int32
-	shift  int
 
 	entries  int
 	warnings []string
@@ -47,23 +41,15 @@ func (s *Set) Contains(a netip.Addr) bool {
 }
 
 func (s *Set) containsIPv4(address uint32) bool {
-	if len(s.ipv4) == 0 {
-		return false
-	}
-	slice := address >> s.shift
-	low, high := int(s.starts[slice]), int(s.starts[slice+1])
-	i, found := slices.BinarySearch(s.ipv4[low:high], uint64(address)<<32|lowHalf)
-	i += low
-	return found || i > 0 && uint64(address) <= s.ipv4[i-1]&lowHalf
+	i, found := s.ipv4.search(address, lowHalf)
+	return found || i > 0 && uint64(address) <= s.ipv4.items[i-1]&lowHalf
 }
-
-const lowHalf = 1<<32 - 1
 
 func compareIPv6(a, b [16]byte) int { return bytes.Compare(a[:], b[:]) }
 
 // Width returns how many IPv4 addresses and how many IPv6 /64 networks the list holds.
 func (s *Set) Width() (ipv4, ipv6 float64) {
-	for _, r := range s.ipv4 {
+	for _, r := range s.ipv4.items {
 		ipv4 += float64(r&lowHalf-r>>32) + 1
 	}
 	for _, r := range s.ipv6 {
@@ -86,9 +72,9 @@ func (b *blocks[T]) add(item T) {
 	b.last = append(b.last, item)
 }
 
-// take returns the items and empties the list.
-func (b *blocks[T]) take() []T {
-	all := slices.Concat(append(b.full, b.last)...)
+// take returns the blocks and empties the list.
+func (b *blocks[T]) take() [][]T {
+	all := append(b.full, b.last)
 	*b = blocks[T]{}
 	return all
 }
@@ -115,20 +101,15 @@ func (b *setBuilder) add(first, last netip.Addr) error {
 }
 
 func (b *setBuilder) build() *Set {
-	s := &Set{ipv4: mergeIPv4(b.ipv4.take()), ipv6: mergeIPv6(b.ipv6.take()), entries: b.entries}
-	indexBits := min(bits.Len(uint(len(s.ipv4))), 18)
-	s.starts, s.shift = make([]int32, 1<<indexBits+1), 32-indexBits
-	for _, r := range s.ipv4 {
-		s.starts[r>>32>>s.shift+1]++
+	return &Set{
+		ipv4:    newIPv4Index(mergeIPv4(newIPv4Index(b.ipv4.take()...).items)),
+		ipv6:    mergeIPv6(slices.Concat(b.ipv6.take()...)),
+		entries: b.entries,
 	}
-	for i := 1; i < len(s.starts); i++ {
-		s.starts[i] += s.starts[i-1]
-	}
-	return s
 }
 
+// mergeIPv4 takes sorted ranges.
 func mergeIPv4(ranges []uint64) []uint64 {
-	slices.Sort(ranges)
 	merged := ranges[:0]
 	for _, r := range ranges {
 		if n := len(merged) - 1; n >= 0 && r>>32 <= merged[n]&lowHalf+1 {
@@ -137,7 +118,7 @@ func mergeIPv4(ranges []uint64) []uint64 {
 			merged = append(merged, r)
 		}
 	}
-	return fitted(merged)
+	return merged
 }
 
 func mergeIPv6(ranges []ipv6Range) []ipv6Range {
@@ -150,12 +131,7 @@ func mergeIPv6(ranges []ipv6Range) []ipv6Range {
 			merged[n].last = r.last
 		}
 	}
-	return fitted(merged)
-}
-
-// fitted gives back the room that merging has freed, if that is worth a copy.
-func fitted[T any](merged []T) []T {
-	if len(merged) < cap(merged)/2 {
+	if len(merged) < cap(merged)/2 { // giving back the room is worth a copy
 		return slices.Clone(merged)
 	}
 	return merged

@@ -29,12 +29,13 @@ func (r *listReader) findHeader(text string) (h header, found bool) {
 		if isBlank(content) || content[0] == ';' && (strings.Count(content, ";") == 1 || content[1] == ' ' || content[1] == ';') {
 			continue
 		}
-		if first, _ := cutColumn(content); findAddress(content) != "" || startsWithVerb(content) || brokenAddress.MatchString(first) || content[0] == '<' {
+		first, _ := cutColumn(content)
+		if len(line) > maxRowLength || findAddress(content) != "" || startsWithVerb(content) || brokenAddress.MatchString(first) || strings.IndexAny(content, "<{[") == 0 {
 			break
 		}
 		candidate := header{delimiter: delimiterOf(content), text: content, line: number, body: text}
 		line, _, _ = strings.Cut(strings.TrimPrefix(line, "\uFEFF"), " #")
-		candidate.names, _ = candidate.reader(line)()
+		candidate.names = candidate.rows(line).next()
 		hasColumns := candidate.delimiter != ' '
 		named := r.namesAnAddress(candidate.names) && (hasColumns || !strings.ContainsAny(content, ".:"))
 		if named || titles == 0 && hasColumns && content[0] != ';' {
@@ -70,33 +71,45 @@ func delimiterOf(line string) rune {
 	return delimiter
 }
 
-// reader returns a function that gives the cells of each row of text and the row's line, and
-// nil at the end.
-func (h header) reader(text string) func() (cells []string, line int) {
+// rowReader splits a table's text into rows.
+type rowReader struct {
+	text   string // what is left of a table that is split at blanks
+	csv    *csv.Reader
+	budget io.LimitedReader // what csv may still read for one row
+	// line is where the last row started.
+	line    int
+	tooLong bool
+}
+
+func (h header) rows(text string) *rowReader {
 	if h.delimiter == ' ' {
-		number := 0
-		return func() ([]string, int) {
-			if text == "" {
-				return nil, number
-			}
-			var line string
-			line, text, _ = strings.Cut(text, "\n")
-			number++
-			return append([]string{}, strings.Fields(strings.ReplaceAll(withoutComment(line), `"`, ""))...), number
-		}
+		return &rowReader{text: text}
 	}
-	rows := csv.NewReader(strings.NewReader(text))
-	rows.Comma, rows.Comment, rows.FieldsPerRecord = h.delimiter, '#', -1
-	rows.LazyQuotes, rows.ReuseRecord, rows.TrimLeadingSpace = true, true, h.delimiter != '\t'
-	return func() ([]string, int) {
-		// With lazy quotes and any number of fields, nothing else is an error.
-		cells, err := rows.Read()
-		if errors.Is(err, io.EOF) {
-			return nil, 0
+	r := &rowReader{budget: io.LimitedReader{R: strings.NewReader(text)}}
+	r.csv = csv.NewReader(&r.budget)
+	r.csv.Comma, r.csv.Comment, r.csv.FieldsPerRecord = h.delimiter, '#', -1
+	r.csv.LazyQuotes, r.csv.ReuseRecord, r.csv.TrimLeadingSpace = true, true, h.delimiter != '\t'
+	return r
+}
+
+// next returns a row's cells, or nil at the end and at a row that is too long.
+func (r *rowReader) next() []string {
+	if r.csv == nil {
+		line, rest, _ := strings.Cut(r.text, "\n")
+		if r.tooLong = len(line) > maxRowLength; r.tooLong || r.text == "" {
+			return nil
 		}
-		line, _ := rows.FieldPos(0)
-		return cells, line
+		r.text = rest
+		r.line++
+		return append([]string{}, strings.Fields(strings.ReplaceAll(withoutComment(line), `"`, ""))...)
 	}
+	r.budget.N = maxRowLength
+	cells, err := r.csv.Read() // with lazy quotes and any number of fields, the only error is the end
+	if r.tooLong = r.budget.N == 0; r.tooLong || err != nil {
+		return nil
+	}
+	r.line, _ = r.csv.FieldPos(0)
+	return cells
 }
 
 // readTable reads the rows under a header.
@@ -104,14 +117,14 @@ func (r *listReader) readTable(h header) error {
 	for i, name := range h.names {
 		h.names[i] = strings.TrimSpace(name)
 	}
-	next := h.reader(h.body)
-	cells, line := next()
+	rows := h.rows(h.body)
+	cells := rows.next()
 	for cells != nil && isBlankRow(cells) {
-		cells, line = next()
+		cells = rows.next()
 	}
-	if cells == nil { // more likely a server's error message than a header
+	if cells == nil && !rows.tooLong { // more likely a server's error message than a header
 		r.line = h.line
-		return notARange(h.text)
+		return fmt.Errorf("%w, and no rows follow it; to mean an empty list, put # before it", notARange(h.text))
 	}
 	if h.delimiter == ' ' && (len(h.names) == 1 || len(cells) != len(h.names)) && len(r.Pick.terms) == 0 {
 		r.line = h.line + 1
@@ -119,8 +132,8 @@ func (r *listReader) readTable(h header) error {
 	}
 	r.isTable = true
 	var fields []field
-	for ; cells != nil; cells, line = next() {
-		r.line = h.line + line
+	for ; cells != nil; cells = rows.next() {
+		r.line = h.line + rows.line
 		if isBlankRow(cells) || slices.EqualFunc(cells, h.names, func(cell, name string) bool { return withoutComment(cell) == name }) {
 			continue // files that were joined repeat the header
 		}
@@ -141,6 +154,10 @@ func (r *listReader) readTable(h header) error {
 		if err := r.addRow(fields); err != nil {
 			return err
 		}
+	}
+	if rows.tooLong {
+		r.line = h.line + rows.line + 1
+		return fmt.Errorf("a row is longer than %d MiB; is a quote left open?", maxRowLength>>20)
 	}
 	return nil
 }
@@ -171,63 +188,6 @@ func (r *listReader) addRow(fields []field) error {
 	if !added || hasAddressColumn && !inAddressColumn && r.Pick.names == 0 {
 		i := max(slices.IndexFunc(fields, func(f field) bool { return f.meaning&(anAddress|rangeStart) != 0 }), 0)
 		return fmt.Errorf("%w, in the column %s", notARange(fields[i].value), quote(fields[i].name))
-	}
-	return nil
-}
-
-// isLabelled reports whether text is lines of a name and a value, of which some name an address.
-func (r *listReader) isLabelled(text string) bool {
-	const mostLines = 50
-	lines := 0
-	for line := range strings.Lines(text) {
-		if line = withoutComment(line); isBlank(line) || line[0] == ';' {
-			continue
-		}
-		label, rest := cutColumn(line)
-		value, _ := cutColumn(rest)
-		if lines++; lines > mostLines || !isLabel(label) || value == "" {
-			return false
-		}
-		if isEntry(value) {
-			return r.meaningOfName(label)&anAddress != 0
-		}
-	}
-	return false
-}
-
-func isLabel(word string) bool {
-	word = strings.TrimSuffix(word, ":")
-	return word != "" && !startsWithDigit(word) && !strings.ContainsAny(word, ".:/<")
-}
-
-// readLabelled reads lines such as "ExitAddress 192.0.2.1", and passes over those with other labels.
-func (r *listReader) readLabelled(text string) error {
-	var addressLabel string
-	for r.line = 1; text != ""; r.line++ {
-		var line string
-		line, text, _ = strings.Cut(text, "\n")
-		if line = withoutComment(line); isBlank(line) || line[0] == ';' {
-			continue
-		}
-		label, rest := cutColumn(line)
-		if !isLabel(label) {
-			return fmt.Errorf("%s has no label, unlike the lines above it", quote(line))
-		}
-		label = strings.TrimSuffix(label, ":")
-		s := surroundings{met: r.Pick.byName(nil, label)}
-		if !r.Pick.keeps(s.met) || label != addressLabel && findAddress(rest) == "" {
-			continue
-		}
-		// "route" and "route6" are one label.
-		if s.met == 0 && addressLabel != "" && strings.TrimRight(label, "46") != strings.TrimRight(addressLabel, "46") {
-			return fmt.Errorf("%s and %s both label an address; choose with pick=NAME", quote(addressLabel), quote(label))
-		}
-		if addressLabel = label; s.met == 0 {
-			s.mark = mark{verdict: r.meaningOfName(label) & verdicts, name: label}
-		}
-		if err := errors.Join(r.accept(s), r.readRow(rest)); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -73,9 +73,7 @@ func (r *Reader) includeText(rules []Rule, context Context, include nginx.Statem
 		if len(rules) >= MaxCopiedRules {
 			return s.Errorf("more than %d rules are included, apart from long runs of plain allow and deny lines", MaxCopiedRules)
 		}
-		kept := *s
-		kept.Args = slices.Clone(s.Args)
-		read, err := r.Rules(context, []nginx.Statement{kept})
+		read, err := r.Rules(context, []nginx.Statement{s.Clone()})
 		rules = append(rules, read...)
 		return err
 	})

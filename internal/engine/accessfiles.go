@@ -66,6 +66,7 @@ func (c *Compiler) Include(rule *config.Rule) (*AccessLines, error) {
 		}
 		lines.add(clients, AccessRule{Allow: allow, At: at})
 	})
+	lines.ranges.Seal()
 	if f.included == nil {
 		f.included = map[config.Include]*AccessLines{}
 	}

@@ -37,8 +37,8 @@ func (f *Files) Resolve(name string) string {
 	return filepath.Join(f.Dir, name)
 }
 
-// Include calls visit with the statements of each file that an include statement names.
-// block is the directive in whose braces the include stands. A missing file's error wraps
+// Include calls visit with the statements of each file that an include statement names, one at
+// a time. block is the directive in whose braces the include stands. A missing file's error wraps
 // fs.ErrNotExist.
 func (f *Files) Include(include Statement, block string, visit func([]Statement) error) error {
 	paths, err := f.Paths(include)
@@ -46,7 +46,10 @@ func (f *Files) Include(include Statement, block string, visit func([]Statement)
 		return err
 	}
 	for _, path := range paths {
-		if err := f.Enter(include, path, block, func(_ string, statements []Statement) error { return visit(statements) }); err != nil {
+		err := f.EnterText(include, path, func(text string) error {
+			return Scan(path, text, block, f.Dialect, func(s *Statement) error { return visit([]Statement{s.Clone()}) })
+		})
+		if err != nil {
 			return err
 		}
 	}

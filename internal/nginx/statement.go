@@ -4,6 +4,7 @@ package nginx
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -55,6 +56,12 @@ type Statement struct {
 // Errorf returns an error that starts with the statement's position and name.
 func (s Statement) Errorf(format string, args ...any) error {
 	return s.At.Errorf("%s: %w", Excerpt(s.Name), fmt.Errorf(format, args...))
+}
+
+// Clone returns a copy of a statement from Scan that may be kept.
+func (s Statement) Clone() Statement {
+	s.Args = slices.Clone(s.Args)
+	return s
 }
 
 // String writes the statement back without its block or semicolon.
