@@ -24,6 +24,9 @@ type Ordered struct {
 
 // Add appends a range, for which Match is to return id. An id is not negative, nor less than the one before.
 func (o *Ordered) Add(p netip.Prefix, id int32) {
+	if o.singles.starts != nil {
+		panic("addrlist: Add after Seal or Match")
+	}
 	p = unmapPrefix(p)
 	if p.Addr().Is4() && p.IsSingleIP() {
 		if !o.ranges.Contains(p.Addr()) {
