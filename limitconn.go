@@ -14,10 +14,11 @@ import (
 // LimitConn is a limit_conn line, which caps how many of a key's requests are in progress.
 //
 //	limit_conn_zone KEY zone=NAME:SIZE [sync]
-//	limit_conn [MATCHER] NAME LIMIT [queue=N] [timeout=DURATION] [adaptive=N]
+//	limit_conn [MATCHER] NAME LIMIT [adaptive=N] [queue=N [timeout=DURATION] [priority=N] [fair=KEY]]
 //
 // A request holds its slot until its response ends. One that finds no slot is refused, unless
-// queue= lets it wait, for at most timeout=. With adaptive=, the cap moves between that number and
+// queue= lets it wait, for at most timeout=. In the queue a higher priority goes first, and the
+// groups that fair= makes take turns. With adaptive=, the cap moves between that number and
 // LIMIT as the backend slows down and recovers.
 //
 // A line that gives key= declares its zone in place.
@@ -30,7 +31,10 @@ func compileLimitConn(c *engine.Compiler, conn *LimitConn, at nginx.Position) (*
 	if err != nil {
 		return nil, err
 	}
-	line.QueueLength, line.QueueTimeout = int(conn.Queue), cmp.Or(time.Duration(conn.Timeout), defaultQueueTimeout)
+	line.Queue = engine.QueueRules{Length: int(conn.Queue), Timeout: cmp.Or(time.Duration(conn.Timeout), defaultQueueTimeout)}
+	if err := c.QueueOrder(line, conn.Priority, conn.Fair); err != nil {
+		return nil, err
+	}
 	line.AdaptiveLeast = algo.Cost(conn.Adaptive)
 	line.Claim.Limit, line.Tier, err = c.Number(line, conn.Limit)
 	return line, err

@@ -1,6 +1,9 @@
 package limits
 
 import (
+	"net/http"
+	"slices"
+
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
@@ -11,7 +14,7 @@ import (
 //
 //	limit_window_zone KEY zone=NAME:SIZE limit=N window=DURATION|day|week|month
 //	                  [mode=log|counter|fixed] [precision=DURATION] [tz=ZONE] [sync[=PERIOD]]
-//	limit_window [MATCHER] zone=NAME [cost=N] [count=STATUS,...] [ban=DURATION]
+//	limit_window [MATCHER] zone=NAME [cost=N] [count=STATUS,... [hold=on|off]] [ban=DURATION]
 //
 // A window given as a duration slides, and one given as day, week or month follows the calendar.
 // No request is delayed. With count=, only requests that get one of those statuses use up the limit.
@@ -24,7 +27,16 @@ func compileLimitWindow(c *engine.Compiler, window *LimitWindow, at nginx.Positi
 	if err != nil {
 		return nil, err
 	}
-	// With count=, the cost is held as pending until the answer says whether it counts.
-	line.CountedStatuses, line.Claim.Tentative = window.Count, len(window.Count) > 0
+	if len(window.Count) > 0 {
+		line.CountedStatuses = window.Count
+		line.HoldsUntilAuthenticated = window.Hold == "" && slices.ContainsFunc(window.Count, mayAnswerAGuess)
+		line.Claim.Tentative = window.Hold == "on" || line.HoldsUntilAuthenticated
+	}
 	return line, nil
+}
+
+// mayAnswerAGuess reports whether a backend might give the status to a wrong password. Requests
+// that may get one hold their places in the limit, so that parallel guesses get no further than serial ones.
+func mayAnswerAGuess(status int) bool {
+	return status != http.StatusNotFound && status != http.StatusGone && status < http.StatusInternalServerError
 }

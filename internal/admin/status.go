@@ -21,7 +21,7 @@ var breakerStates = []string{"closed", "half-open", "open"}
 func serverStatus(runtime *app.Runtime) status.Server {
 	process := runtime.Process
 	server := status.Server{
-		Zones: []status.Zone{}, Denied: process.Records.Denied.Load(), Waiting: process.Waiting.Len(),
+		Zones: []status.Zone{}, Denied: process.Records.Denied.Load(), Waiting: int64(process.Waiting.Len()),
 		Connections: status.Connections{OverTotal: process.Connections.OverTotal.Load(), OverPerAddress: process.Connections.OverPerAddress.Load()},
 		Lists:       listStatuses(&runtime.Engine.Lists), Upstreams: mergeUpstreams(runtime.Upstreams()),
 	}

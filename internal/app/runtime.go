@@ -96,7 +96,7 @@ func (r *Runtime) Provision(ctx caddy.Context, global *config.Global, families e
 	if err := r.Observer.Provision(ctx, r.Store); err != nil {
 		return err
 	}
-	if err := r.holdDuringReload(ctx); err != nil {
+	if err := errors.Join(r.holdDuringReload(ctx), r.watchForShutdown(ctx)); err != nil {
 		return err
 	}
 	if err := r.Engine.CompileGlobal(ctx, global); err != nil {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"net/netip"
 	"time"
 
@@ -24,14 +23,14 @@ func (s *simulation) env(observer engine.Observer) engine.Env {
 }
 
 // Sleep implements engine.Waiter.
-func (*simulation) Sleep(context.Context, clock.Duration) error { return nil }
+func (*simulation) Sleep(engine.WaitingRequest, clock.Duration) error { return nil }
 
 // Queue implements engine.Waiter. A logged duration includes the wait, so a queue is just more slots.
-func (s *simulation) Queue(_ context.Context, c *zone.Claim, length int, _ time.Duration, try func() bool) bool {
+func (s *simulation) Queue(_ engine.WaitingRequest, c *zone.Claim, options zone.QueueOptions, _ time.Duration, try func() bool) bool {
 	if c.Zone.Kind != zone.Conn {
 		return try()
 	}
-	c.Limit += algo.Cost(length)
+	c.Limit += algo.Cost(options.Length)
 	return s.ledger.Acquire(s.now, c) == zone.Admitted
 }
 

@@ -135,6 +135,9 @@ type Window struct {
 	Use
 	// Count only the requests answered with one of these statuses.
 	Count []int `json:"count,omitempty"`
+	// "on" or "off": whether a request holds its place in the limit until its answer is known.
+	// Default: until Caddy authenticates it, unless Count has only 404, 410 and 5xx.
+	Hold string `json:"hold,omitempty"`
 	Charge
 }
 
@@ -143,10 +146,14 @@ type Conn struct {
 	Use
 	// How many requests may be in progress: a number or a variable.
 	Limit Value `json:"limit"`
-	// How many more may wait, first in, first out.
+	// How many more may wait. By default they are served first in, first out.
 	Queue int64 `json:"queue,omitempty"`
 	// How long they may wait. Default: 60s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
+	// A whole number or a variable. Waiting requests of a higher priority go first. Default: 0.
+	Priority Value `json:"priority,omitempty"`
+	// Text with variables. The waiting requests of each value take turns with those of the others.
+	Fair string `json:"fair,omitempty"`
 	// Move the cap between this and the limit, with the backend's health.
 	Adaptive int64 `json:"adaptive,omitempty"`
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
@@ -69,10 +70,14 @@ func readWindow(_ *Reader, s nginx.Statement, rule *Rule) error {
 		}
 		return nil
 	}
+	params["hold="] = TextParam(&window.Hold)
 	return readUse(&window.Use, "window", params, s.Args)
 }
 
 func (w *Window) check() error {
+	if w.Hold != "" && (len(w.Count) == 0 || (w.Hold != "on" && w.Hold != "off")) {
+		return errors.New("hold= takes on or off, on a line with count=")
+	}
 	for _, status := range w.Count {
 		if err := CheckRange("a status in count", int64(status), 101, 599); err != nil {
 			return err
@@ -90,6 +95,8 @@ func readConn(_ *Reader, s nginx.Statement, rule *Rule) error {
 	return readUse(&conn.Use, "conn", Params{
 		"queue=":    NumberParam(&conn.Queue),
 		"timeout=":  DurationParam(&conn.Timeout),
+		"priority=": TextParam(&conn.Priority),
+		"fair=":     TextParam(&conn.Fair),
 		"adaptive=": PositiveParam(&conn.Adaptive),
 	}, s.Args[2:])
 }
@@ -97,6 +104,15 @@ func readConn(_ *Reader, s nginx.Statement, rule *Rule) error {
 func (c *Conn) check() error {
 	if c.Timeout != 0 && c.Queue == 0 {
 		return errors.New("timeout= is how long a request waits in the queue; add queue=N")
+	}
+	if (c.Priority != "" || c.Fair != "") && c.Queue == 0 {
+		return errors.New("priority= and fair= order the queue; add queue=N")
+	}
+	if _, err := strconv.ParseInt(string(c.Priority), 10, 64); err != nil && c.Priority != "" && !c.Priority.Varies() {
+		return fmt.Errorf("priority takes a whole number or a variable, not %q", c.Priority)
+	}
+	if c.Fair != "" && !Value(c.Fair).Varies() {
+		return errors.New("fair takes a variable that tells groups of clients apart, such as $binary_remote_addr")
 	}
 	most, fixed := Whole(c.Limit)
 	if !fixed {

@@ -73,6 +73,7 @@ func (b *Block) Enter(r *http.Request) *Frame {
 	if s.depth == len(s.frames) {
 		s.frames = append(s.frames, new(Frame))
 	}
+	s.Body = &r.Body
 	frame := s.frames[s.depth]
 	s.depth++
 	*frame = Frame{block: b, state: s, madeState: made, claimsBefore: len(s.claims)}
@@ -92,6 +93,9 @@ func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 	}
 	if refused == nil && second != nil {
 		w, refused = f.enforce(w, second, true)
+	}
+	if refused == nil && len(s.pending) > 0 {
+		s.lingerInPlace()
 	}
 	if refused != nil && s.watcher != nil {
 		s.watcher.answer(refused.Status) // nothing reached the backend, whether or not the client left

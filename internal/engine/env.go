@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"net/netip"
 	"time"
 
@@ -23,11 +22,10 @@ type Env struct {
 
 // Waiter holds requests back.
 type Waiter interface {
-	// Sleep delays a request. It fails with ErrWaitingRoomFull, or because ctx has ended.
-	Sleep(ctx context.Context, wait clock.Duration) error
+	// Sleep delays a request. It fails if the request may not wait that long, or its context ends.
+	Sleep(r WaitingRequest, wait clock.Duration) error
 	// Queue has a request wait on its claim's key until try succeeds, and reports whether it did.
-	// At most length requests wait on one key.
-	Queue(ctx context.Context, c *zone.Claim, length int, timeout time.Duration, try func() bool) bool
+	Queue(r WaitingRequest, c *zone.Claim, options zone.QueueOptions, timeout time.Duration, try func() bool) bool
 }
 
 // Caps keeps the caps of limit_conn lines with adaptive=, one for each zone and key.

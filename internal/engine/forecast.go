@@ -55,5 +55,5 @@ func (s *RequestState) forecastLine(l *Line, settings *Settings) Forecast {
 	// Nobody knows when a slot comes free, so each place in the queue counts as a short wait.
 	const turn = clock.Second / 10
 	ahead := c.Zone.QueueLength(&c.Key)
-	return Forecast{Refused: ahead >= l.QueueLength || c.Limit == 0, Wait: clock.Duration(ahead+1) * turn}
+	return Forecast{Refused: ahead >= l.Queue.Length || c.Limit == 0, Wait: clock.Duration(ahead+1) * turn}
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -26,9 +25,10 @@ type Line struct {
 
 	// CountedStatuses is limit_window's count=.
 	CountedStatuses []int
-	// QueueLength, QueueTimeout and AdaptiveLeast are limit_conn's queue=, timeout= and adaptive=.
-	QueueLength   int
-	QueueTimeout  time.Duration
+	// HoldsUntilAuthenticated is set if Claim is tentative only until Caddy authenticates the request.
+	HoldsUntilAuthenticated bool
+	// Queue and AdaptiveLeast are limit_conn's queue= and adaptive=.
+	Queue         QueueRules
 	AdaptiveLeast algo.Cost
 
 	needs variables.Needs
@@ -77,7 +77,13 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int) (*zon
 	}
 	s.lines, s.lastKey = append(s.lines, l), l.Zone.Key
 	c.DryRun, c.WantsReset = kind.DryRun(), settings.headers > headersOff
+	if l.HoldsUntilAuthenticated && isAuthenticated(s.HTTP.Context()) {
+		c.Tentative = false
+	}
 	c.Follow(s.claims[:decision], s.claims[decision:index], s.now)
+	if l.CountedStatuses != nil && !c.Tentative {
+		c.Charge = 0 // until the answer is known
+	}
 	return c, nil
 }
 

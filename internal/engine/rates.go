@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"errors"
-
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -70,9 +68,12 @@ func (s *RequestState) decide(lines []*Line, settings *Settings, dryRun bool) *R
 		}
 		outcome = s.awaitTurn(claims)
 		s.now = s.engine.Now()
-		if outcome != zone.Admitted && s.HTTP.Context().Err() != nil {
+		if outcome != zone.Admitted && s.clientLeft() {
 			return ClientLeft
 		}
+	}
+	if outcome == zone.Admitted {
+		s.notePending(from)
 	}
 	return s.conclude(claims, s.lines[from:], outcome, settings)
 }
@@ -99,9 +100,8 @@ func (s *RequestState) conclude(claims []zone.Claim, lines []*Line, outcome zone
 
 // delay holds back an admitted request. A client that leaves meanwhile gets no refund.
 func (s *RequestState) delay(wait clock.Duration, by *Line, settings *Settings) *Refusal {
-	refused := s.engine.Sleep(s.HTTP.Context(), wait)
-	s.now = s.engine.Now()
-	if refused != nil && errors.Is(refused.Cause, ErrWaitingRoomFull) {
+	refused := s.Sleep(wait, int(by.Claim.Limit))
+	if refused != nil && refused != ClientLeft {
 		s.refund()
 		s.setResult(zone.Req, zone.Rejected)
 		refused = s.Fault(by.At, refused.Cause, settings.Kinds[zone.Req].Status)
@@ -114,4 +114,5 @@ func (s *RequestState) delay(wait clock.Duration, by *Line, settings *Settings) 
 func (s *RequestState) refund() {
 	s.release(s.finalClaims, zone.Req)
 	s.release(s.finalClaims, zone.Window)
+	s.pending = s.pending[:0]
 }

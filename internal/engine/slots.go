@@ -1,9 +1,42 @@
 package engine
 
 import (
+	"math"
+	"strconv"
+	"time"
+
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
+
+// QueueRules are the parameters of a limit_conn line's queue.
+type QueueRules struct {
+	Length  int
+	Timeout time.Duration
+
+	priority *variables.Template // nil for 0
+	fair     *variables.Key      // nil for one group
+}
+
+// QueueOrder compiles a line's priority= and fair=, either of which may be empty.
+func (c *Compiler) QueueOrder(l *Line, priority config.Value, fair string) (err error) {
+	if priority != "" {
+		if l.Queue.priority, err = c.Engine.Variables.Compile(string(priority)); err != nil {
+			return err
+		}
+		l.needs |= l.Queue.priority.Needs
+	}
+	if fair != "" {
+		if l.Queue.fair, err = c.Engine.Variables.CompileKey(fair, variables.DefaultGrouping); err != nil {
+			return err
+		}
+		l.needs |= l.Queue.fair.Needs
+	}
+	return nil
+}
 
 // takeSlots takes a slot for the request under each limit_conn line.
 func (s *RequestState) takeSlots(lines []*Line, settings *Settings) *Refusal {
@@ -22,14 +55,18 @@ func (s *RequestState) takeSlots(lines []*Line, settings *Settings) *Refusal {
 		}
 		// As in nginx, a request that a dry run would refuse holds none of the block's slots either.
 		s.releaseSlots(from)
-		if l.QueueLength > 0 && s.HTTP.Context().Err() != nil {
+		if l.Queue.Length > 0 && s.clientLeft() {
 			return ClientLeft
 		}
 		c.Outcome, c.At = zone.Refused, max(c.At, s.now) // a full queue refuses without asking the ledger
 		c.Count()
 		s.report(l, c, settings)
 		kind := &settings.Kinds[zone.Conn]
-		return kind.unlessDryRun(&Refusal{Status: kind.Status, Zone: l.Zone})
+		refused = &Refusal{Status: kind.Status, Zone: l.Zone}
+		if l.Queue.Length > 0 { // nobody knows when it has room, but a client that is told nothing asks again at once
+			refused.Wait = clock.Second
+		}
+		return kind.unlessDryRun(refused)
 	}
 	return nil
 }
@@ -43,17 +80,34 @@ func (s *RequestState) takeSlot(l *Line, c *zone.Claim) bool {
 	if c.Covered {
 		return true
 	}
-	if l.QueueLength == 0 || c.DryRun || most == 0 {
+	if l.Queue.Length == 0 || c.DryRun || most == 0 {
 		return s.acquire(l, c, most)
 	}
 	if !c.Zone.Queued(&c.Key) && s.acquire(l, c, most) {
 		return true
 	}
 	s.releaseOuterSlots(c)
-	return s.engine.Waiter.Queue(s.HTTP.Context(), c, l.QueueLength, l.QueueTimeout, func() bool {
+	return s.engine.Waiter.Queue(s.waitingRequest(l.Queue.Length), c, s.queueOptions(l), l.Queue.Timeout, func() bool {
 		s.now = s.engine.Now()
 		return s.acquire(l, c, most)
 	})
+}
+
+// queueOptions works out where the request stands in a line's queue. A priority that is not a number
+// is 0. A request whose place cannot be worked out goes last.
+func (s *RequestState) queueOptions(l *Line) zone.QueueOptions {
+	options := zone.QueueOptions{Length: l.Queue.Length}
+	if l.Queue.priority != nil {
+		options.Priority, _ = strconv.ParseInt(variables.View(l.Queue.priority.Value(&s.Request)), 10, 64)
+	}
+	if l.Queue.fair != nil {
+		l.Queue.fair.Of(&s.Request, &options.Group) // requests with an empty key are one group
+	}
+	if s.Err != nil {
+		s.Fault(l.At, s.Err, 0)
+		options.Priority = math.MinInt64
+	}
+	return options
 }
 
 func (s *RequestState) acquire(l *Line, c *zone.Claim, most algo.Cost) bool {

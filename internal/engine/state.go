@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"reflect"
 	"sync"
@@ -20,6 +21,9 @@ import (
 // a zone charges it once. States are pooled.
 type RequestState struct {
 	variables.Request
+	// Body points to the request's body if that may be read ahead while the request waits.
+	Body *io.ReadCloser
+
 	engine *Engine
 	// owner is the address of the request's table of Caddy variables, or 0 in the pool.
 	owner atomic.Uintptr
@@ -33,6 +37,9 @@ type RequestState struct {
 	lastKey *variables.Key
 	// finalClaims is how many of them paid for work that has been done, and so are never refunded.
 	finalClaims int
+	// pending has the indexes of the claims that await the answer.
+	pending []int
+	linger  *lingerContext
 	// severities has that of each kind's worst result so far.
 	severities [3]uint8
 
@@ -129,6 +136,7 @@ func (s *RequestState) recycle() {
 	s.lookedForProxy = false
 	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
 	s.engine, s.lastKey, s.finalClaims, s.severities = nil, nil, 0, [3]uint8{}
+	s.Body, s.pending, s.linger = nil, s.pending[:0], nil
 	states.Put(s)
 }
 

@@ -2,63 +2,52 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync/atomic"
-	"time"
+	"io"
+	"net/netip"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
-	"github.com/caddylimits/caddy-limits/internal/config"
-	"github.com/caddylimits/caddy-limits/internal/zone"
+	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
-// ErrWaitingRoomFull says that no more requests may wait.
-var ErrWaitingRoomFull = fmt.Errorf("%d requests are waiting already", config.MaxWaiting)
+// WaitingRequest is a request that is about to wait.
+type WaitingRequest struct {
+	// Context ends the wait.
+	Context context.Context
+	// Client is the client's address, or its /64.
+	Client netip.Addr
+	// Granted is the burst or the queue's length of the line that makes it wait, or 0.
+	Granted int
+	// Body points to a body that may be read ahead and replaced, or is nil.
+	Body *io.ReadCloser
+}
 
-// Sleep delays a request, and returns its refusal if it cannot wait or its client leaves.
-func (e *Engine) Sleep(ctx context.Context, wait clock.Duration) *Refusal {
-	switch err := e.Waiter.Sleep(ctx, wait); {
+func (s *RequestState) waitingRequest(granted int) WaitingRequest {
+	w := WaitingRequest{Context: s.HTTP.Context(), Client: s.Client(), Granted: granted}
+	if w.Client.Is6() {
+		w.Client = netip.PrefixFrom(w.Client, variables.DefaultGrouping.IPv6).Masked().Addr()
+	}
+	if s.HTTP.ProtoMajor == 1 && s.HTTP.ContentLength != 0 {
+		w.Body = s.Body
+	}
+	return w
+}
+
+// clientLeft reports whether the request's client has gone.
+func (s *RequestState) clientLeft() bool {
+	ctx := s.HTTP.Context()
+	return ctx.Err() != nil || clientContext(ctx).Err() != nil
+}
+
+// Sleep delays the request, and returns its refusal if it cannot wait or its client leaves.
+// granted is the burst of the line that delays it, or 0.
+func (s *RequestState) Sleep(wait clock.Duration, granted int) *Refusal {
+	err := s.engine.Waiter.Sleep(s.waitingRequest(granted), wait)
+	s.now = s.engine.Now()
+	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, ErrWaitingRoomFull):
-		return Unavailable(err, wait)
+	case s.clientLeft():
+		return ClientLeft
 	}
-	return ClientLeft
-}
-
-// WaitingRoom is a server's Waiter. It bounds the requests that are delayed or queued, since each
-// holds memory.
-type WaitingRoom struct {
-	// Capacity is how many requests may wait.
-	Capacity int64
-
-	waiting atomic.Int64
-}
-
-// Len returns how many requests are waiting.
-func (w *WaitingRoom) Len() int64 { return w.waiting.Load() }
-
-// Sleep implements Waiter.
-func (w *WaitingRoom) Sleep(ctx context.Context, wait clock.Duration) error {
-	defer w.waiting.Add(-1)
-	if w.waiting.Add(1) > w.Capacity {
-		return ErrWaitingRoomFull
-	}
-	select {
-	case <-time.After(wait.Std()):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Queue implements Waiter.
-func (w *WaitingRoom) Queue(ctx context.Context, c *zone.Claim, length int, timeout time.Duration, try func() bool) bool {
-	defer w.waiting.Add(-1)
-	if w.waiting.Add(1) > w.Capacity {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return c.Zone.Queue(ctx, c.Key, length, try)
+	return Unavailable(err, wait)
 }

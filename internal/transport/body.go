@@ -19,6 +19,19 @@ func withBody(r *http.Request, body io.ReadCloser) *http.Request {
 	return &changed
 }
 
+// readableBody returns the body that may be read ahead while the request waits. It returns nil if
+// Caddy may send the request again, since Caddy would not see the part that had been read.
+func (c *call) readableBody(r *http.Request) *io.ReadCloser {
+	balancing := c.proxy.LoadBalancing
+	switch {
+	case !hasBody(r) || (balancing != nil && (balancing.Retries > 0 || balancing.TryDuration > 0)):
+		return nil
+	case c.upload != nil:
+		return &c.upload.ReadCloser
+	}
+	return &r.Body
+}
+
 // upload notes what became of a request's body, which another goroutine may be reading.
 type upload struct {
 	io.ReadCloser

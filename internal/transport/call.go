@@ -102,6 +102,9 @@ func (c *call) attempt(r *http.Request) (a answer) {
 		return answer{refused: refused}
 	}
 	defer c.conclude(s, &a) // also after a panic, which leaves no answer
+	if ctx := s.AwaitAnswer(); ctx != nil {
+		r = r.WithContext(ctx)
+	}
 	a.response, a.err = c.wrapped.RoundTrip(r)
 	if a.err == nil {
 		a.status = a.response.StatusCode
@@ -137,7 +140,7 @@ func (c *call) admit(r *http.Request) (s *engine.RequestState, refused *engine.R
 // newState begins an attempt. Its results add to those of the site's own limits.
 func (c *call) newState(r *http.Request) *engine.RequestState {
 	s := c.engine.NewState(r, c.vars)
-	s.Upstream = c.chosen
+	s.Upstream, s.Body = c.chosen, c.readableBody(r)
 	s.KeepEarlierResults()
 	return s
 }
@@ -154,7 +157,7 @@ func (c *call) awaitUpstream(s *engine.RequestState) *engine.Refusal {
 			return refused
 		}
 		c.patience -= wait
-		if refused := c.engine.Sleep(s.HTTP.Context(), wait); refused != nil {
+		if refused := s.Sleep(wait, 0); refused != nil {
 			return refused
 		}
 	}

@@ -45,7 +45,7 @@ func (c *call) attemptAndRetry(r *http.Request) answer {
 		}
 		c.logRetry(last, wait)
 		setAside(last.response)
-		if refused := c.engine.Sleep(r.Context(), wait); refused == engine.ClientLeft {
+		if refused := c.sleep(r, wait); refused == engine.ClientLeft {
 			return answer{refused: refused}
 		} else if refused != nil {
 			break
@@ -59,6 +59,12 @@ func (c *call) attemptAndRetry(r *http.Request) answer {
 		last = again
 	}
 	return last
+}
+
+func (c *call) sleep(r *http.Request, wait clock.Duration) *engine.Refusal {
+	s := c.engine.NewState(r, c.vars)
+	defer s.Close()
+	return s.Sleep(wait, 0)
 }
 
 // keepBody reports whether the request may reach the upstream twice, and reads its body if that is

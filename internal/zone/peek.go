@@ -5,7 +5,6 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
-	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
 // Peek fills in the verdict that the claim would get now. It charges, counts and bans nothing.
@@ -38,14 +37,4 @@ func (c *Claim) estimate(usage Usage, now clock.Time) {
 	if usage.BanLeft > 0 {
 		c.Overrule(usage.BanLeft)
 	}
-}
-
-// QueueLength returns how many requests wait on the key.
-func (s *State) QueueLength(key *table.Key) int {
-	sh := s.lock(key).shard
-	defer sh.Unlock()
-	if q := sh.queues[*key]; q != nil {
-		return q.length
-	}
-	return 0
 }

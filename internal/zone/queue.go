@@ -4,62 +4,73 @@ import (
 	"context"
 	"time"
 
+	"github.com/caddylimits/caddy-limits/internal/fairqueue"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
-// queue is the requests that wait on one key. Only the first of them tries for room.
-type queue struct {
-	length int
-	// turn is held by the first. Go serves those who wait on a channel in order.
-	turn  chan struct{}
-	freed chan struct{}
+// QueueOptions say how a request waits for room.
+type QueueOptions struct {
+	// Length is the most requests that may wait on the key.
+	Length int
+	// Requests of a higher Priority go first. Among equals, each Group takes its turn.
+	Priority int64
+	Group    table.Key
 }
+
+// queue is the requests that wait on one key, under its shard's lock. Only the next of them tries
+// for room. Each has a channel that tells it to look again.
+type queue struct {
+	fairqueue.Queue[table.Key, chan struct{}]
+}
+
+type waiter = fairqueue.Item[table.Key, chan struct{}]
 
 // pollInterval bounds a wait for room that nothing announces: room freed on another node, by a
 // raised limit, or by a window that moves on.
 const pollInterval = 25 * time.Millisecond
 
 // Queued reports whether requests wait on the key. A newcomer must then join them.
-func (s *State) Queued(key *table.Key) bool {
+func (s *State) Queued(key *table.Key) bool { return s.QueueLength(key) > 0 }
+
+// QueueLength returns how many requests wait on the key.
+func (s *State) QueueLength(key *table.Key) int {
 	if s.waiting.Load() == 0 {
-		return false
+		return 0
 	}
 	sh := s.lock(key).shard
 	defer sh.Unlock()
-	return sh.queues[*key] != nil
+	if q := sh.queues[*key]; q != nil {
+		return q.Len()
+	}
+	return 0
 }
 
-// Queue waits, first in, first out, until try succeeds. It reports false if longest requests
-// wait on the key already, or if ctx ends first.
-func (s *State) Queue(ctx context.Context, key table.Key, longest int, try func() bool) bool {
-	q := s.join(key, longest)
-	if q == nil {
-		return false
-	}
-	s.waiting.Add(1)
-	defer func() {
-		s.waiting.Add(-1)
-		s.leave(key, q)
-	}()
-
-	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
-	case <-ctx.Done():
-		return false
-	}
-	for !try() {
-		select {
-		case <-q.freed:
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
+// Queue waits its turn on the key until try succeeds. It reports false if ctx ends first, or if
+// the queue is full and this is the request that gives way.
+func (s *State) Queue(ctx context.Context, key table.Key, options QueueOptions, try func() bool) (served bool) {
+	w := s.join(key, options)
+	defer func() { s.leave(key, w, served) }()
+	for {
+		isNext, dropped := s.standing(key, w)
+		if dropped || ctx.Err() != nil {
 			return false
 		}
+		var poll <-chan time.Time
+		if isNext {
+			if try() {
+				return true
+			}
+			poll = time.After(pollInterval)
+		}
+		select {
+		case <-w.Value:
+		case <-poll:
+		case <-ctx.Done():
+		}
 	}
-	return true
 }
 
-// Wake tells the first request that waits on the key to try again.
+// Wake tells the next request that waits on the key to try again.
 func (s *State) Wake(key *table.Key) {
 	if s.waiting.Load() > 0 {
 		sh := s.lock(key).shard
@@ -73,34 +84,61 @@ func (sh *shard) wake(key *table.Key) {
 		return
 	}
 	if q := sh.queues[*key]; q != nil {
-		select {
-		case q.freed <- struct{}{}:
-		default:
-		}
+		notify(q.Next())
 	}
 }
 
-func (s *State) join(key table.Key, longest int) *queue {
+func notify(w *waiter) {
+	select {
+	case w.Value <- struct{}{}:
+	default:
+	}
+}
+
+func (s *State) join(key table.Key, options QueueOptions) *waiter {
 	sh := s.lock(&key).shard
 	defer sh.Unlock()
 	q := sh.queues[key]
-	if longest == 0 || (q != nil && q.length >= longest) {
-		return nil
-	}
 	if q == nil {
-		q = &queue{turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+		q = new(queue)
 		sh.addQueue(key, q)
 	}
-	q.length++
-	return q
+	w := q.Add(options.Priority, options.Group, make(chan struct{}, 1))
+	s.waiting.Add(1)
+	if q.Len() > options.Length {
+		victim := q.Victim()
+		s.remove(sh, key, victim, false)
+		notify(victim)
+	}
+	return w
 }
 
-func (s *State) leave(key table.Key, q *queue) {
+func (s *State) standing(key table.Key, w *waiter) (isNext, dropped bool) {
 	sh := s.lock(&key).shard
 	defer sh.Unlock()
-	q.length--
-	if q.length == 0 {
+	if w.Removed() {
+		return false, true
+	}
+	return sh.queues[key].Next() == w, false
+}
+
+func (s *State) leave(key table.Key, w *waiter, served bool) {
+	sh := s.lock(&key).shard
+	defer sh.Unlock()
+	if !w.Removed() {
+		s.remove(sh, key, w, served)
+	}
+}
+
+func (s *State) remove(sh *shard, key table.Key, w *waiter, served bool) {
+	q := sh.queues[key]
+	wasNext := q.Next()
+	q.Remove(w, served)
+	s.waiting.Add(-1)
+	if q.Len() == 0 {
 		delete(sh.queues, key)
+	} else if served || q.Next() != wasNext {
+		notify(q.Next())
 	}
 }
 

@@ -297,15 +297,14 @@ func TestQueueIsFirstInFirstOut(t *testing.T) {
 		}
 		group.Go(func() {
 			var c Claim
-			if z.Queue(ctx, table.Key{}, waiters, func() bool { c = ask(epoch, Claim{Zone: z, Limit: 1}); return c.Outcome == Admitted }) {
+			if z.Queue(ctx, table.Key{}, QueueOptions{Length: waiters}, func() bool { c = ask(epoch, Claim{Zone: z, Limit: 1}); return c.Outcome == Admitted }) {
 				order <- i
 				Local{}.Release(epoch, &c)
 			}
 		})
 		awaitQueued(z, i+1)
-		time.Sleep(20 * time.Millisecond) // for it to get from the count to the channel
 	}
-	if z.Queue(t.Context(), table.Key{}, waiters, func() bool { return true }) {
+	if z.Queue(t.Context(), table.Key{}, QueueOptions{Length: waiters}, func() bool { return true }) {
 		t.Error("a full queue took another")
 	}
 	leave()
