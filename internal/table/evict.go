@@ -15,6 +15,7 @@ const (
 )
 
 // evict drops the entries worth least, about a sixteenth of all, and reports whether there were any.
+// It drops nothing if it sees one that has drained, since those must go first.
 func (t *Table) evict(worth Worth) bool {
 	// Entries lie in random order, so the first ones are a fair sample.
 	sample := make([]int64, 0, 256)
@@ -26,19 +27,22 @@ func (t *Table) evict(worth Worth) bool {
 			}
 		}
 	}
-	if len(sample) == 0 {
+	slices.Sort(sample)
+	if len(sample) == 0 || sample[0] == Drained {
 		return false
 	}
-	slices.Sort(sample)
 	rank := len(sample) / 16
 	threshold := sample[rank]
 	// Where many are worth just the threshold, only enough of them go to make up the share.
 	first, _ := slices.BinarySearch(sample, threshold)
 	end, _ := slices.BinarySearch(sample, threshold+1)
 	wanted, equals, credit := rank+1-first, end-first, end-first
-	before := t.len - t.byKind[Limit]
+	before, drained := t.len-t.byKind[Limit], 0
 	t.drop(func(e *Entry) bool {
 		w := worth(e)
+		if w == Drained && e.Kind() != Limit {
+			drained++
+		}
 		if w != threshold {
 			return w < threshold
 		}
@@ -50,7 +54,8 @@ func (t *Table) evict(worth Worth) bool {
 		credit -= equals
 		return true
 	})
-	t.Evicted += uint64(before - (t.len - t.byKind[Limit]))
+	t.Evicted += uint64(before - drained - (t.len - t.byKind[Limit]))
+	t.flooded = drained == 0
 	return true
 }
 

@@ -37,6 +37,8 @@ func (s Shape) Cap() int { return fullAt(s.slots()) }
 // Table is a bounded set of entries. The zero value holds nothing until Resize gives it a size.
 // It is not safe for concurrent use.
 type Table struct {
+	// flooded is set if nothing had drained when room was last made.
+	flooded  bool
 	entries  []Entry
 	len      int
 	maxSlots int // the longest that entries may be
@@ -121,7 +123,13 @@ func (t *Table) Crowded() bool {
 // MakeRoom drops drained entries, and if that frees too few, grows the table or, at its size,
 // drops those worth least. It reports false if pinned entries fill the table.
 func (t *Table) MakeRoom(worth Worth) bool {
+	// In a flood of new keys nothing drains, and one pass over the table will do.
+	if t.flooded && len(t.entries) >= t.maxSlots && t.len >= t.Cap() && t.evict(worth) {
+		return !t.Crowded()
+	}
+	before := t.len
 	t.dropDrained(worth)
+	t.flooded = t.len == before
 	// Each branch frees a share of the table, which pays for the pass over it.
 	if slots := len(t.entries); slots < t.maxSlots {
 		if t.len >= slots/2 {
