@@ -72,6 +72,38 @@ func requiredLiterals(re *syntax.Regexp) []literal {
 	return nil
 }
 
+// unbounded is the reach of a pattern whose matches may start anywhere.
+const unbounded = math.MaxInt32
+
+// reachFromEnd returns how many of a text's last bytes can hold a match of re. It is small for the
+// commonest kind of location, such as \.(css|js)$.
+func reachFromEnd(re *syntax.Regexp) int {
+	if re.Op != syntax.OpConcat || re.Sub[len(re.Sub)-1].Op != syntax.OpEndText {
+		return unbounded
+	}
+	return int(min(longestMatch(re)+1, unbounded)) // PCRE's $ also matches before a final newline
+}
+
+func longestMatch(re *syntax.Regexp) (length int64) {
+	switch re.Op {
+	case syntax.OpLiteral:
+		return int64(len(re.Rune))
+	case syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return 1
+	case syntax.OpStar, syntax.OpPlus, syntax.OpRepeat:
+		return unbounded
+	default:
+		for _, sub := range re.Sub {
+			if re.Op == syntax.OpAlternate {
+				length = max(length, longestMatch(sub))
+			} else {
+				length += longestMatch(sub)
+			}
+		}
+		return min(length, unbounded)
+	}
+}
+
 func shortest(literals []literal) int {
 	length := math.MaxInt
 	for _, literal := range literals {

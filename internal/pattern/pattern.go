@@ -24,6 +24,8 @@ type Pattern struct {
 
 	// Every match contains one of these. It is nil if none are known.
 	literals []literal
+	// reach is how many of a text's last bytes can hold a match.
+	reach int
 
 	// The engines are built on first use: most patterns of a long list never
 	// get past a Set's index. linear is nil if Go rejects the expression.
@@ -45,7 +47,7 @@ func Compile(expr string, ignoreCase bool) (*Pattern, error) {
 	if err != nil {
 		return nil, fmt.Errorf("invalid regular expression %#q: %w", expr, err)
 	}
-	p := &Pattern{expr: expr, names: t.names, utf8: t.utf8, hasLineAnchor: t.hasLineAnchor}
+	p := &Pattern{expr: expr, names: t.names, utf8: t.utf8, hasLineAnchor: t.hasLineAnchor, reach: unbounded}
 	p.backtracking = sync.OnceValues(func() (*regexp2.Regexp, error) {
 		return compileBacktracking(expr, ignoreCase)
 	})
@@ -60,7 +62,7 @@ func Compile(expr string, ignoreCase bool) (*Pattern, error) {
 	} else {
 		// Parsing is the only step of regexp.Compile that can fail.
 		p.linear = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
-		p.size = countStates(tree)
+		p.size, p.reach = countStates(tree), reachFromEnd(tree)
 	}
 	if tree != nil && !p.utf8 {
 		p.literals = requiredLiterals(tree)

@@ -12,10 +12,11 @@ type Set struct {
 	patterns []*Pattern
 	always   []uint64 // a bit for each pattern that has no literal
 
-	gramLengths []int   // those in use
-	buckets     []int32 // by a gram's hash: its first entry, or 0
-	shift       int     // turns a 32-bit hash into an index of buckets
-	entries     []entry // the first is unused
+	// reach has, for each length of gram, how many of a text's last bytes can hold one that matters.
+	reach   [maxGramLength + 1]int
+	buckets []int32 // by a gram's hash: its first entry, or 0
+	shift   int     // turns a 32-bit hash into an index of buckets
+	entries []entry // the first is unused
 }
 
 // entry is one literal of one pattern.
@@ -47,17 +48,13 @@ func NewSet(patterns []*Pattern) *Set {
 	s.buckets, s.shift = make([]int32, 1<<bucketBits), 32-bucketBits
 	s.entries = make([]entry, 1, literals+1)
 
-	var inUse [maxGramLength + 1]bool
 	for i, p := range patterns {
 		if p.literals == nil {
 			s.always[i/64] |= 1 << (i % 64)
 		}
 		for _, literal := range p.literals {
 			start, end := rarestGram(literal.text, popularity)
-			if !inUse[end-start] {
-				inUse[end-start] = true
-				s.gramLengths = append(s.gramLengths, end-start)
-			}
+			s.reach[end-start] = max(s.reach[end-start], p.reach)
 			var gram uint32
 			for _, b := range []byte(literal.text[start:end]) {
 				gram = gram<<8 | uint32(b)
@@ -113,8 +110,10 @@ func (s *Set) firstOfMany(text string, budget *Budget) (int, error) {
 
 func (s *Set) first(text string, candidates []uint64, budget *Budget) (int, error) {
 	copy(candidates, s.always)
-	for _, length := range s.gramLengths {
-		s.markCandidates(text, length, candidates)
+	for length, reach := range &s.reach {
+		if reach > 0 {
+			s.markCandidates(text, length, candidates)
+		}
 	}
 	for word, marks := range candidates {
 		for ; marks != 0; marks &= marks - 1 {
@@ -134,7 +133,7 @@ func (s *Set) first(text string, candidates []uint64, budget *Budget) (int, erro
 func (s *Set) markCandidates(text string, gramLength int, candidates []uint64) {
 	mask := ^uint32(0) >> (32 - 8*gramLength)
 	var gram uint32
-	for i := range len(text) {
+	for i := max(0, len(text)-s.reach[gramLength]); i < len(text); i++ {
 		gram = (gram<<8 | uint32(lower(text[i]))) & mask
 		for at := *s.bucket(gram); at != 0; at = s.entries[at].next {
 			e := &s.entries[at]

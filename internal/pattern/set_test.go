@@ -135,3 +135,20 @@ func BenchmarkCompile7000(b *testing.B) {
 		NewSet(patterns)
 	}
 }
+
+func TestPatternsAnchoredAtTheEnd(t *testing.T) {
+	for _, expr := range []string{`\.(css|js|woff2?)$`, `\.php(/.)?$`, `^/a/bc$`, `ab.*c$`, `(abcd){2}$`, `\bjs$`, `(ab$|cd)`, `ab(?=c)c$`} {
+		p, err := Compile(expr, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, end := range []string{".css", ".JS", ".woff2", ".js\n", ".php", ".php/x", "/a/bc", "ab-far-away-c", "abcdabcd", "cd and more", "abc", ".cs"} {
+			for _, text := range []string{end, "/a/long/path/before" + end, end + "/after"} {
+				want, _ := tryInTurn([]*Pattern{p}, text)
+				if got, err := NewSet([]*Pattern{p}).First(text, nil); got != want || err != nil {
+					t.Errorf("%s on %q: got %d, want %d (%v)", expr, text, got, want, err)
+				}
+			}
+		}
+	}
+}
