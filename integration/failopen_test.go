@@ -322,6 +322,6 @@ func TestErrorsHalfWay(t *testing.T) {
 		// The backend has checked the password by then, and its slowness may tell the result.
 		name:   "a-guess-counts-though-the-client-leaves",
 		server: "limit_window zone=w limit=2 window=1m count=401",
-		steps:  "/?status=401&hold=9000 leave=300 => 0*2\nactive 0\n/?status=401 => 429",
+		steps:  "/?status=401&gate=answer leave=300 => 0*2\nactive 2\nopen answer\nactive 0\n/?status=401 => 429",
 	}})
 }
