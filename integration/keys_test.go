@@ -1,6 +1,10 @@
 package integration
 
-import "testing"
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
 
 const (
 	copiesUser = "forward_auth {$BACKEND} {\nuri /?header=X-User:ann\ncopy_headers X-User\n}\n"
@@ -41,6 +45,22 @@ func TestKeysThatCannotWorkDoNotLoad(t *testing.T) {
 		{name: "cost-from-the-proxy", server: quota("cost={rp.header.X-Tokens}"), refused: `cost= reads the response`},
 		{name: "cost-from-intercept", server: quota("cost={resp.header.X-Tokens}"), refused: `cost= reads the response`},
 		{name: "empty-takes-skip", server: quota("key=$arg_k empty=allow"), refused: `empty= takes only skip`},
+	})
+}
+
+// Each of these regexes is quick enough by itself, and the request has time for only some of them.
+func TestRegexesShareTheRequestsTime(t *testing.T) {
+	var maps, key, locations strings.Builder
+	for i := range 300 {
+		regex := fmt.Sprintf(`^/(?=a)(a|aa)+\1[b-z]{%d}$`, i+1)
+		maps.WriteString(block(fmt.Sprintf("map $arg_m $m%d", i), `"~`+regex+`" 1`))
+		fmt.Fprintf(&key, "$m%d", i)
+		locations.WriteString(block(`location ~ "`+regex+`"`, "deny all"))
+	}
+	slow := "/" + strings.Repeat("a", 22) + "!"
+	play(t, pasted, []scenario{
+		{name: "maps", http: maps.String(), server: quota("key=" + key.String()), steps: "/?m=/b => 200\n/?m=" + slow + " => 429"},
+		{name: "locations", server: locations.String(), steps: "/b => 200\n" + slow + " => 503"},
 	})
 }
 

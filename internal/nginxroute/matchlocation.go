@@ -15,6 +15,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
+	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/location"
 	"github.com/caddylimits/caddy-limits/internal/pattern"
 )
@@ -138,8 +139,9 @@ func (t LocationTest) pass(r *http.Request, path string) (bool, error) {
 		}
 		return false, nil
 	}
+	budget := engine.RegexBudget(r)
 	for _, regex := range t.regexes {
-		groups, err := regex.Groups(path)
+		groups, err := regex.GroupsWithin(path, budget)
 		if err != nil {
 			return false, caddyhttp.Error(http.StatusInternalServerError, err)
 		}

@@ -50,7 +50,7 @@ func (s *Set) geoAddress(geo *config.Geo) (func(scratch []byte, r *Request) neti
 			text, _ := r.appendSource(scratch, source)
 			address, _ := addrlist.ParseAddr(View(text[len(scratch):]))
 			return canonical(address)
-		}, source.Uses.lookedUp()
+		}, source.lookedUp()
 	}
 	if len(geo.Proxies) == 0 {
 		return direct, uses, nil

@@ -99,7 +99,7 @@ func (t *mapTable) compile() (_ part, err error) {
 	if t.source, err = t.set.CompileSource(t.config.Source); err != nil {
 		return part{}, err
 	}
-	uses, shared := t.source.Uses.lookedUp(), map[string]*Template{}
+	uses, shared := t.source.lookedUp(), map[string]*Template{}
 	for i, entry := range append(slices.Clip(t.config.Entries), [2]string{"default", t.config.Default}) {
 		result := shared[entry[1]]
 		if grouped := i < len(t.usesGroups) && t.usesGroups[i]; grouped {

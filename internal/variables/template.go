@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -79,6 +81,9 @@ type Set struct {
 
 	defined map[string]*definition
 	maps    int // how many map blocks there are
+
+	named      sync.Map // the *Template of each name that Named was asked for
+	namedCount atomic.Int64
 }
 
 // Compile compiles text with variables and placeholders.
@@ -189,13 +194,21 @@ func Builtin(name string) bool {
 
 // Named returns the variable of that name, or nil. Unlike Compile, it may be called while serving.
 func (s *Set) Named(name string) *Template {
-	name = strings.ToLower(name)
-	found, ok := s.builtin(name)
-	if d := s.defined[name]; d != nil {
+	if known, ok := s.named.Load(name); ok {
+		return known.(*Template)
+	}
+	lower := strings.ToLower(name)
+	found, ok := s.builtin(lower)
+	if d := s.defined[lower]; d != nil {
 		found, ok = *d.compiled, true
 	}
 	if !ok {
 		return nil
 	}
-	return &Template{Uses: found.Uses, parts: []appender{found.append}}
+	t := &Template{Uses: found.Uses, parts: []appender{found.append}}
+	const mostNames = 1000 // a template file may make up names from a client's text
+	if s.namedCount.Add(1) <= mostNames {
+		s.named.Store(strings.Clone(name), t)
+	}
+	return t
 }
