@@ -286,7 +286,7 @@ func TestRerouteAndTheLocationMatcher(t *testing.T) {
 	t.Parallel()
 	caddy := testrig.StartCaddy(t, testrig.Config{Text: testrig.Caddyfile("", `
 		reroute_point
-		limit_req zone=a rate=1r/m burst=1 nodelay key={query.k}
+		limit_req zone=a rate=1r/m burst=1 nodelay key={query.k} empty=skip
 		@old location ~ ^/old/(?<page>.*)
 		handle @old {
 			reroute * /new/{location.page}

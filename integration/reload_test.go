@@ -33,7 +33,7 @@ func TestReloadsUnderLoad(t *testing.T) {
 	s := scenario{
 		http: `
 			limit_req_zone $arg_req zone=r:1m rate=1r/d
-			limit_window_zone $arg_window zone=w:1m limit=5 window=30m`,
+			limit_window_zone $arg_window zone=w:1m empty=skip limit=5 window=30m`,
 		server: `
 			limit_req zone=r burst=4 nodelay
 			limit_req_status 429

@@ -34,11 +34,11 @@ func TestSoak(t *testing.T) {
 		http: fmt.Sprintf(`
 			store redis://%s
 			limit_req_zone $arg_shared zone=shared:64k rate=1r/d sync
-			limit_window_zone $arg_delayed zone=busy:64k limit=50 window=1s sync
+			limit_window_zone $arg_delayed zone=busy:64k empty=skip limit=50 window=1s sync
 			limit_req_zone $arg_key zone=flood:%dk rate=1r/d
 			limit_req_zone $arg_delayed zone=delays:64k rate=20r/s
-			limit_window_zone $arg_holder zone=failures:64k limit=50 window=1s
-			limit_window_zone $arg_quota zone=saved:64k limit=1 window=24h
+			limit_window_zone $arg_holder zone=failures:64k empty=skip limit=50 window=1s
+			limit_window_zone $arg_quota zone=saved:64k empty=skip limit=1 window=24h
 			limit_conn_zone $arg_holder zone=slots:64k`, redis.Addr, zoneSize>>10),
 		server: `
 			limit_req zone=flood burst=9 nodelay
