@@ -160,7 +160,9 @@ func (f *Frame) Refuse(w http.ResponseWriter, refused *Refusal) error {
 		return f.Finish(refused.AsError())
 	}
 	// An error that nothing handles would cost the server a log line for every request.
+	body := refused.Body(w.Header())
 	w.WriteHeader(refused.Status)
+	_, _ = w.Write(body) // a client that has gone is no error either
 	return nil
 }
 

@@ -69,6 +69,26 @@ func (r *Refusal) Describe(header http.Header, vars map[string]any) {
 	}
 }
 
+var (
+	plainText  = []string{"text/plain; charset=utf-8"}
+	tooMany    = []byte("Too many requests. Please try again later.\n")
+	statusText = func() (texts [600][]byte) {
+		for status := range texts {
+			texts[status] = []byte(cmp.Or(http.StatusText(status), "Refused") + "\n")
+		}
+		return texts
+	}()
+)
+
+// Body returns a short text for people, and gives the header its type. An empty 503 would look like an outage.
+func (r *Refusal) Body(header http.Header) []byte {
+	header["Content-Type"] = plainText
+	if r.Zone != nil && r.Cause == nil {
+		return tooMany
+	}
+	return statusText[min(r.Status, len(statusText)-1)]
+}
+
 // wholeSeconds rounds up.
 func wholeSeconds(d clock.Duration) int64 { return int64((d-1)/clock.Second + min(d, 1)) }
 

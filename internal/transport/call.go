@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -255,7 +257,9 @@ func (c *call) refuse(r *http.Request, refused engine.Refusal) (*http.Response, 
 	}
 	// Nobody knows when a slot comes free, but a client that is told nothing asks again at once.
 	refused.Wait = cmp.Or(refused.Wait, clock.Second)
-	header := http.Header{"Content-Length": {"0"}}
+	header := http.Header{}
+	body := refused.Body(header)
+	header.Set("Content-Length", strconv.Itoa(len(body)))
 	refused.Describe(header, c.vars)
 	for cause, word := range upstreamResults {
 		if errors.Is(refused.Cause, cause) {
@@ -264,6 +268,7 @@ func (c *call) refuse(r *http.Request, refused engine.Refusal) (*http.Response, 
 	}
 	return &http.Response{
 		Status: strconv.Itoa(refused.Status) + " " + http.StatusText(refused.Status), StatusCode: refused.Status,
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, Body: http.NoBody, Request: r,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, Request: r,
+		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)),
 	}, nil
 }
