@@ -1,6 +1,8 @@
 package limits
 
 import (
+	"cmp"
+
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/engine"
@@ -12,6 +14,7 @@ import (
 //
 //	limit_req_zone KEY zone=NAME:SIZE rate=RATE [sync[=PERIOD]]
 //	limit_req [MATCHER] zone=NAME [burst=N] [nodelay | delay=N] [cost=N] [ban=DURATION]
+//	          [settle=VARIABLE] [refund=STATUS,...]
 //
 // With burst=5, a client that has been idle can send six requests at once: one, and five more.
 // Those five are delayed to keep to the rate, and a seventh is refused. With nodelay they go at
@@ -25,10 +28,17 @@ func compileLimitReq(c *engine.Compiler, req *LimitReq, at nginx.Position) (*eng
 	if err != nil {
 		return nil, err
 	}
-	// burst= and delay= count the requests after the first, and a claim counts them all.
-	line.Claim.Limit, line.Claim.DelayAbove = algo.Cost(req.Burst+1), algo.Cost(req.Delay+1)
-	if req.NoDelay {
-		line.Claim.DelayAbove = line.Claim.Limit
+	line.Claim.Limit, line.Burst, err = c.Number(line, cmp.Or(req.Capacity, req.Burst, "0"))
+	// burst= and delay= count the requests after the first. capacity= and a claim count them all.
+	if req.Capacity == "" {
+		line.Claim.Limit++
 	}
-	return line, nil
+	line.Claim.DelayAbove = algo.Cost(req.Delay + 1)
+	if req.NoDelay || req.Capacity != "" {
+		line.Claim.DelayAbove = line.Claim.Limit
+		if line.Burst != nil {
+			line.Claim.DelayAbove = algo.MaxCapacity
+		}
+	}
+	return line, err
 }

@@ -1,12 +1,17 @@
 package main
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // Each feature of API policy, beside a plain limit_req.
 func init() {
 	const (
 		plan     = "map $http_x_plan $value {\ndefault "
 		window   = "limit_window zone=a limit=1000000 "
+		tokens   = "header X-Tokens 3"
+		accounts = "map $remote_addr $account {\ndefault customer-number-$remote_addr\n}\nmap $http_x_plan $value {\nfile=list\n}"
 		connZone = "limit_conn_zone $binary_remote_addr zone=c:10m\n"
 	)
 	for _, feature := range []struct {
@@ -18,6 +23,15 @@ func init() {
 		{"window-tier", caddy("limit= from a map", plan+"1\ngold 1000000\n}", "limit_window zone=a limit=$value window=1s")},
 		{"conn-tier", caddy("limit_conn from a map", connZone+plan+"1\ngold 1000\n}", "limit_conn c $value")},
 		{"quota", caddy("a saved monthly quota", "", window+"window=month")},
+		{"settle", caddy("settle= from a response header", "", window+"window=month settle=$upstream_http_x_tokens\n"+tokens)},
+		{"fixed-tokens", caddy("that header alone, for comparison", ampleZone, ampleRule+tokens)},
+		{"refund", caddy("refund= of every request", "", window+"window=month refund=2xx")},
+		{"burst-tier", caddy("burst= from a map", ampleZone+"\n"+plan+"1\ngold 1000000\n}", "limit_req zone=a burst=$value nodelay")},
+		{"accounts", caddy("a monthly quota for named accounts, with plans from a file of 100,000 rows", accounts, "limit_window zone=a key=$account limit=$value window=month").
+			withList(accountTable)},
+		{"policies", caddy("three policies in draft-11's headers", ampleZone, ampleRule+
+			"limit_window zone=b limit=1000000 window=1m\nlimit_window zone=c limit=1000000 window=month\nlimit_headers draft-11")},
+		{"placeholder", caddy("a zone's remainder in a header", ampleZone, ampleRule+"header X-Left {limits.zone.a.remaining}")},
 		{"x-ratelimit", caddy("limit_headers x-ratelimit", ampleZone, ampleRule+"limit_headers x-ratelimit")},
 		{"draft-11", caddy("limit_headers draft-11", ampleZone, ampleRule+"limit_headers draft-11")},
 		{"fixed-headers", caddy("Caddy's header directive with x-ratelimit's fields, for comparison", ampleZone, ampleRule+
@@ -43,4 +57,12 @@ func withConnectionCap(s server) server {
 	wrapper := block("listener_wrappers", "limit_connections total=1000 per_address=1000\ntls")
 	s.text = strings.Replace(s.text, "servers {\n", "servers {\n"+wrapper, 1)
 	return s
+}
+
+func accountTable() string {
+	var table strings.Builder
+	for n := range 100_000 {
+		fmt.Fprintf(&table, "plan-%d,%d\n", n, n%50)
+	}
+	return table.String() + "gold,1000000\n"
 }

@@ -7,23 +7,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"mime"
 	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
-	"go.uber.org/zap"
 
 	"github.com/caddylimits/caddy-limits/internal/app"
-	"github.com/caddylimits/caddy-limits/internal/clock"
-	"github.com/caddylimits/caddy-limits/internal/config"
-	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/history"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
-	"github.com/caddylimits/caddy-limits/internal/status"
 	"github.com/caddylimits/caddy-limits/internal/suggest"
-	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -52,10 +45,12 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
 		adminRoute(http.MethodGet, "status", func(runtime *app.Runtime, _ *http.Request) (any, error) { return serverStatus(runtime), nil }),
 		adminRoute(http.MethodGet, "top", serveTop),
-		keyRoute("show", nil),
-		keyRoute("reset", resetKey),
-		keyRoute("ban", banKey),
-		keyRoute("unban", unbanKey),
+		streamRoute(http.MethodGet, "export", serveExport),
+		keyRoute(keyAction{name: "show"}),
+		keyRoute(keyAction{name: "reset", change: resetKey}),
+		keyRoute(keyAction{name: "ban", change: banKey, adds: true}),
+		keyRoute(keyAction{name: "unban", change: unbanKey}),
+		keyRoute(keyAction{name: "grant", change: grantKey, adds: true}),
 	}
 }
 
@@ -63,7 +58,19 @@ func apiError(status int, format string, args ...any) error {
 	return caddy.APIError{HTTPStatus: status, Err: fmt.Errorf(format, args...)}
 }
 
+// adminRoute answers with a value in JSON.
 func adminRoute(method, name string, answer func(*app.Runtime, *http.Request) (any, error)) caddy.AdminRoute {
+	return streamRoute(method, name, func(runtime *app.Runtime, w http.ResponseWriter, r *http.Request) error {
+		result, err := answer(runtime, r)
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		return json.NewEncoder(w).Encode(result)
+	})
+}
+
+func streamRoute(method, name string, serve func(*app.Runtime, http.ResponseWriter, *http.Request) error) caddy.AdminRoute {
 	return caddy.AdminRoute{Pattern: "/limits/" + name, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		if r.Method != method {
 			w.Header().Set("Allow", method)
@@ -73,12 +80,7 @@ func adminRoute(method, name string, answer func(*app.Runtime, *http.Request) (a
 		if runtime == nil {
 			return apiError(http.StatusNotFound, "the running config has no limits")
 		}
-		result, err := answer(runtime, r)
-		if err != nil {
-			return err
-		}
-		w.Header().Set("Content-Type", "application/json")
-		return json.NewEncoder(w).Encode(result)
+		return serve(runtime, w, r)
 	})}
 }
 
@@ -115,71 +117,11 @@ func serveTop(runtime *app.Runtime, r *http.Request) (any, error) {
 	return inspector.top(period, count), nil
 }
 
-// keyRoute answers with a key's state, after changing it if change is not nil.
-func keyRoute(name string, change func(*app.Runtime, *engine.Zone, table.Key, status.Order) error) caddy.AdminRoute {
-	return adminRoute(http.MethodPost, name, func(runtime *app.Runtime, r *http.Request) (any, error) {
-		order, err := readOrder(r)
-		if err != nil {
-			return nil, err
-		}
-		inspector, err := inspectNamed(runtime, order.Zone)
-		if err != nil {
-			return nil, err
-		}
-		keys, err := inspector.zone.Key.Meant(order.Key)
-		if err != nil {
-			return nil, apiError(http.StatusBadRequest, "%w", err)
-		}
-		key := inspector.choose(keys)
-		if change != nil {
-			if err := change(runtime, inspector.zone, key, order); err != nil {
-				return nil, err
-			}
-			runtime.Logger.Info("key changed by an operator", zap.String("action", name), zap.String("zone", inspector.zone.Name), zap.String("key", inspector.zone.Key.Spell(key)))
-		}
-		detail, err := inspector.detail(key)
-		return detail, ledgerError(err)
-	})
-}
-
-func readOrder(r *http.Request) (order status.Order, _ error) {
-	// A page on another site can make a browser post a form, but not JSON.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-		return order, apiError(http.StatusUnsupportedMediaType, "send the header Content-Type: application/json")
-	}
-	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 1<<20))
-	decoder.DisallowUnknownFields()
-	if decoder.Decode(&order) != nil { // its error may quote the key
-		return order, apiError(http.StatusBadRequest, `the body must be JSON of up to 1 MiB such as {"zone": "api", "key": "192.0.2.7"}, with "duration": "15m" for a ban`)
-	}
-	return order, nil
-}
-
-func resetKey(runtime *app.Runtime, z *engine.Zone, key table.Key, _ status.Order) error {
-	return ledgerError(runtime.Engine.Ledger.Reset(clock.Now(), &z.Zone, key))
-}
-
-func unbanKey(runtime *app.Runtime, z *engine.Zone, key table.Key, _ status.Order) error {
-	return ledgerError(runtime.Engine.Ledger.Ban(clock.Now(), &z.Zone, key, 0))
-}
-
-func banKey(runtime *app.Runtime, z *engine.Zone, key table.Key, order status.Order) error {
-	duration, err := config.Duration(order.Duration)
-	if err != nil { // which would quote it, and it may be the key
-		return apiError(http.StatusBadRequest, "a ban needs a duration from 1ms to ten years, such as 30s, 15m, 1h or 7d")
-	}
-	if err := runtime.Engine.Ledger.Ban(clock.Now(), &z.Zone, key, clock.FromStd(duration)); err != nil {
-		return ledgerError(err)
-	}
-	runtime.Observer.BannedByOperator(z, key, clock.FromStd(duration))
-	return nil
-}
-
 func ledgerError(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, zone.ErrTooManyBans):
+	case errors.Is(err, zone.ErrTooManyBans), errors.Is(err, zone.ErrNoRoom):
 		return apiError(http.StatusConflict, "%w", err)
 	}
 	return apiError(http.StatusServiceUnavailable, "the store failed: %w", err)

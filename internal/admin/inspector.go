@@ -80,7 +80,7 @@ func (s zoneInspector) top(period history.Period, count int) status.Top {
 	_, entries := s.history.Read(clock.Now(), period)
 	for _, entry := range entries[:min(count, len(entries))] {
 		if limited := namedCounts(entry.Counts).Limited; limited != (status.Limited{}) {
-			top.Limited = append(top.Limited, status.LimitedKey{Name: s.name(entry.Key), Limited: limited})
+			top.Limited = append(top.Limited, status.LimitedKey{Name: s.name(s.localUsage(entry.Key)), Limited: limited})
 		}
 	}
 
@@ -123,55 +123,99 @@ func (l *leaders) consider(usage zone.Usage) {
 	}
 }
 
-func (s zoneInspector) name(key table.Key) status.Name {
-	name := status.Name{Key: s.zone.Key.Spell(key)}
-	if entry := s.noted[key]; entry.Text != "" {
+// localUsage returns what this node knows of a key, without asking a store.
+func (s zoneInspector) localUsage(key table.Key) zone.Usage {
+	usage, _ := zone.Local{}.Inspect(clock.Now(), &s.zone.Zone, key) // only a store can fail
+	return usage
+}
+
+// textOf returns the whole text of a key that is no address, or "" if that is secret or unknown.
+func (s zoneInspector) textOf(usage zone.Usage) string {
+	if _, isAddress := usage.Key.Address(); !isAddress && !usage.Key.IsDigest() {
+		return usage.Key.String()
+	}
+	if entry := s.noted[usage.Key]; usage.Name == "" && !entry.Cut {
+		return entry.Text
+	}
+	return usage.Name
+}
+
+func (s zoneInspector) name(usage zone.Usage) status.Name {
+	name := status.Name{Key: s.zone.Key.Spell(usage.Key)}
+	if usage.Name != "" {
+		name.Text = variables.Plain(usage.Name)
+	} else if entry := s.noted[usage.Key]; entry.Text != "" {
 		name.Text, name.Cut = variables.Plain(entry.Text), entry.Cut
 	}
 	return name
 }
 
-// limit returns the key's limit, or 0. Unless the zone has one for all keys, it depends on the
-// request, and is known only for keys that came near it.
-func (s zoneInspector) limit(key table.Key) int64 {
-	if s.zone.Limit > 0 {
-		return int64(s.zone.Limit)
+// limit returns the key's limit with its grant, or 0 if that is unknown. Where the limit depends on
+// more than the key, it is the one that the key last met.
+func (s zoneInspector) limit(usage zone.Usage) int64 {
+	limit := cmp.Or(s.zone.Limit, usage.Limit)
+	if limit == 0 {
+		limit = s.noted[usage.Key].Limit
 	}
-	return int64(s.noted[key].Limit)
+	if s.zone.Tiered {
+		if text := s.textOf(usage); text != "" {
+			if present, known := s.zone.LimitOfKey(text); known {
+				return int64(present + usage.Granted)
+			}
+		}
+	}
+	if limit == 0 {
+		return 0
+	}
+	return int64(limit + usage.Granted)
 }
 
 // nearness returns how much of a window's limit the key has used, or 0 if it is not near it.
 func (s zoneInspector) nearness(usage zone.Usage) float64 {
-	if s.zone.Kind != zone.Window {
-		return 0
-	}
-	limit := float64(s.limit(usage.Key))
-	if limit == 0 || usage.Used*100 < limit*float64(s.zone.NearPercent) {
-		return 0
-	}
-	return usage.Used / limit
+	return s.nearnessTo(s.limit(usage), usage.Used)
 }
 
-func (s zoneInspector) describe(usage zone.Usage) status.Key {
-	return status.Key{
-		Name: s.name(usage.Key), Used: usage.Used, Limit: int64(s.limit(usage.Key)), Near: s.nearness(usage) > 0,
-		Over: usage.Refused, BanSeconds: math.Ceil(usage.BanLeft.Seconds()),
+func (s zoneInspector) nearnessTo(limit int64, used float64) float64 {
+	if s.zone.Kind != zone.Window || limit == 0 || used*100 < float64(limit*s.zone.NearPercent) {
+		return 0
 	}
+	return used / float64(limit)
+}
+
+func (s zoneInspector) describe(usage zone.Usage, limit int64) status.Key {
+	key := status.Key{
+		Name: s.name(usage), Used: usage.Used, Limit: limit, Granted: int64(usage.Granted), Previous: int64(usage.Previous),
+		ResetSeconds: math.Ceil(usage.Reset.Seconds()), BanSeconds: math.Ceil(usage.BanLeft.Seconds()),
+		Near: s.nearnessTo(limit, usage.Used) > 0, Over: usage.Refused,
+	}
+	if limit > 0 {
+		key.Remaining = new(max(0, limit-int64(math.Ceil(usage.Used))))
+		// A grant or a larger plan ends the refusals at once, though the key is still near its limit.
+		if s.zone.Kind == zone.Window && *key.Remaining > 0 && (usage.Granted > 0 || limit > int64(usage.Limit) && s.zone.Tiered) {
+			key.Over = false
+		}
+	}
+	return key
 }
 
 func (s zoneInspector) ranking(l leaders) status.Ranking {
 	ranking := status.Ranking{Keys: []status.Key{}, Total: l.total}
 	for _, usage := range l.usages {
-		ranking.Keys = append(ranking.Keys, s.describe(usage))
+		ranking.Keys = append(ranking.Keys, s.describe(usage, s.limit(usage)))
 	}
 	return ranking
 }
 
 // detail returns all that is known of a key.
-func (s zoneInspector) detail(key table.Key) (status.Detail, error) {
+func (s zoneInspector) detail(meant subject) (status.Detail, error) {
+	key := meant.key
 	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
 	usage.Key = key
-	detail := status.Detail{Zone: s.zone.Name, Key: s.describe(usage)}
+	limit := s.limit(usage)
+	if meant.hasLimit {
+		limit = int64(meant.limit + usage.Granted)
+	}
+	detail := status.Detail{Zone: s.zone.Name, Key: s.describe(usage, limit)}
 	_, entries := s.history.Read(clock.Now(), history.Hour)
 	if i := slices.IndexFunc(entries, func(entry topkeys.Entry) bool { return entry.Key == key }); i >= 0 {
 		detail.LastHour = namedCounts(entries[i].Counts).Limited
@@ -198,5 +242,5 @@ func (s zoneInspector) knows(key table.Key) (known bool) {
 		return known
 	}
 	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
-	return err == nil && (usage.Used > 0 || usage.BanLeft > 0)
+	return err == nil && !usage.IsEmpty()
 }

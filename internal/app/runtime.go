@@ -20,6 +20,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/saved"
 	"github.com/caddylimits/caddy-limits/internal/status"
 	"github.com/caddylimits/caddy-limits/internal/store"
+	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -130,8 +131,18 @@ func (r *Runtime) start() error {
 		r.Engine.Lists.Inherit(&r.replaces.Engine.Lists)
 		r.replaces = nil
 	}
+	r.Engine.Variables.WatchFiles(r.running, r.reportMapFile)
 	r.Engine.Lists.Watch(r.running, r.Logger)
 	return nil
+}
+
+func (r *Runtime) reportMapFile(file *variables.MapFile, err error) {
+	logger := r.Logger.With(zap.String("file", file.Path()), zap.Int("entries", file.Current().Len()))
+	if err != nil {
+		logger.Error("keeping the last good table", zap.Error(err))
+	} else {
+		logger.Info("table reloaded")
+	}
 }
 
 // Simulate takes the place of Start for explain and replay. The engine runs in env, and nothing

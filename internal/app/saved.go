@@ -15,6 +15,7 @@ func (r *Runtime) openSaved() (err error) {
 	// With a long ban=, a file that cannot be had stops the start instead of failing at the first ban.
 	longBans := false
 	for _, z := range r.Engine.Zones() {
+		z.OnLoss = func(counts uint64) { r.Observer.CountsLost(z, counts) }
 		zones, longBans = append(zones, &z.Zone), longBans || saved.KeepsBan(&z.Zone, z.LongestBan)
 	}
 	path := filepath.Join(caddy.AppDataDir(), "limits", "quotas.db")

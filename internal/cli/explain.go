@@ -10,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/offline"
@@ -162,8 +164,13 @@ func (e *explanation) describe(state *engine.RequestState, l *engine.Line, kind 
 	text := "limit_req zone=" + declared.Name
 	switch l.Zone.Kind {
 	case zone.Req:
-		text += fmt.Sprintf(" rate=%s burst=%d", declared.Rate, l.Claim.Limit-1)
-		if l.Claim.DelayAbove > 1 && l.Claim.DelayAbove >= l.Claim.Limit {
+		limit := l.Claim.Limit
+		if l.Burst != nil { // as it is for this request
+			burst, _ := config.Whole(l.Burst.Value(&state.Request))
+			limit += algo.Cost(min(burst, algo.MaxCapacity))
+		}
+		text += fmt.Sprintf(" rate=%s burst=%d", declared.Rate, limit-1)
+		if l.Claim.DelayAbove > 1 && l.Claim.DelayAbove >= limit {
 			text += " nodelay"
 		} else if l.Claim.DelayAbove > 1 {
 			text += fmt.Sprintf(" delay=%d", l.Claim.DelayAbove-1)
@@ -205,7 +212,7 @@ func (e *explanation) describe(state *engine.RequestState, l *engine.Line, kind 
 
 func (e *explanation) Judged(j engine.Judgement) {
 	if i, ok := e.results[j.Line]; ok {
-		e.lines[i] = "    " + j.Claim.Result().String() + "; " + strings.TrimSpace(e.lines[i])
+		e.lines[i] = "    " + j.Claim.Result().String() + "; " + strings.TrimSpace(e.lines[i]) + describeCharge(j.Line, j.Claim)
 	}
 }
 

@@ -10,23 +10,17 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
 	"github.com/caddylimits/caddy-limits/internal/admin"
 	"github.com/caddylimits/caddy-limits/internal/status"
-	"github.com/caddylimits/caddy-limits/internal/textfile"
 )
 
 func init() {
 	addCommand(statusCommand)
 	addCommand(topCommand)
-	addCommand(keyCommand("show ZONE KEY", "Shows what a key has used, and whether it is banned"))
-	addCommand(keyCommand("reset ZONE KEY", "Forgets what a key has used, and lifts its ban"))
-	addCommand(keyCommand("ban ZONE KEY DURATION", "Refuses a key for a time, such as 15m or 7d"))
-	addCommand(keyCommand("unban ZONE KEY", "Lifts a key's ban"))
 }
 
 // adminCall is a request to a route under /limits/: a POST if it has an order, and else a GET.
@@ -40,22 +34,15 @@ type adminCall struct {
 func adminCommand[T fmt.Stringer](use, short string, call func(*cobra.Command, []string) (adminCall, error)) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short}
 	asJSON := cmd.Flags().Bool("json", false, "Print JSON instead of tables")
-	address := cmd.Flags().String("address", "", "Address of the admin endpoint, if it is not the default")
-	file := cmd.Flags().StringP("config", "c", "", "Config file to find the admin endpoint's address in")
-	adapter := cmd.Flags().StringP("adapter", "a", "", "Name of that file's config adapter")
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) != len(strings.Fields(use))-1 {
-			return fmt.Errorf("write it as: caddy limits %s", use)
-		}
-		return nil
-	}
+	findEndpoint := addEndpointFlags(cmd)
+	cmd.Args = argsAsIn(use)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cmd.SilenceUsage = true
 		request, err := call(cmd, args)
 		if err != nil {
 			return err
 		}
-		endpoint, err := caddycmd.DetermineAdminAPIAddress(*address, nil, *file, *adapter)
+		endpoint, err := findEndpoint()
 		if err != nil {
 			return err
 		}
@@ -72,6 +59,28 @@ func adminCommand[T fmt.Stringer](use, short string, call func(*cobra.Command, [
 		return encoder.Encode(answer)
 	}
 	return cmd
+}
+
+// addEndpointFlags adds the flags that say where the admin endpoint is, and returns a function that reads them.
+func addEndpointFlags(cmd *cobra.Command) func() (string, error) {
+	address := cmd.Flags().String("address", "", "Address of the admin endpoint, if it is not the default")
+	file := cmd.Flags().StringP("config", "c", "", "Config file to find the admin endpoint's address in")
+	adapter := cmd.Flags().StringP("adapter", "a", "", "Name of that file's config adapter")
+	return func() (string, error) { return caddycmd.DetermineAdminAPIAddress(*address, nil, *file, *adapter) }
+}
+
+// argsAsIn asks for an argument for each word of use after the first. Headers take the place of KEY.
+func argsAsIn(use string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		form := use
+		if cmd.Flags().Changed("header") {
+			form = strings.Replace(use, " KEY", "", 1)
+		}
+		if len(args) == len(strings.Fields(form))-1 {
+			return nil
+		}
+		return fmt.Errorf("write it as: caddy limits %s", strings.Replace(use, "KEY", "(KEY | -H HEADER)", 1))
+	}
 }
 
 func (c adminCall) send(endpoint string, answer any) error {
@@ -126,34 +135,4 @@ func topCommand() *cobra.Command {
 	cmd.Flags().IntVarP(&count, "count", "n", admin.DefaultTopKeys, "How many keys of each sort to show")
 	cmd.Flags().StringVar(&period, "period", "hour", "How far back to look for limited keys: hour or day")
 	return cmd
-}
-
-func keyCommand(use, short string) func() *cobra.Command {
-	return func() *cobra.Command {
-		cmd := adminCommand[status.Detail](use, short, orderFrom)
-		cmd.Long = short + `.
-
-KEY is a client address, the key's own text, or a key as "caddy limits top" and
-the log print it. KEY "-" reads it from standard input, which keeps a secret out
-of the shell's history. In a shared zone the command acts for all nodes.`
-		return cmd
-	}
-}
-
-func orderFrom(cmd *cobra.Command, args []string) (adminCall, error) {
-	order := &status.Order{Zone: args[0], Key: args[1]}
-	if len(args) > 2 {
-		order.Duration = args[2]
-	}
-	if order.Key == "-" {
-		input, err := textfile.ReadAll(cmd.InOrStdin())
-		if err != nil {
-			return adminCall{}, err
-		}
-		order.Key = strings.TrimRight(input, "\r\n")
-	}
-	if !utf8.ValidString(order.Key) { // JSON would replace the odd bytes
-		order.Key = strconv.Quote(order.Key)
-	}
-	return adminCall{cmd.Name(), order}, nil
 }

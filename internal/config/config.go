@@ -49,7 +49,7 @@ type Zone struct {
 	// "skip" leaves uncounted a request without the key's header, cookie or argument. By default a
 	// "window" zone, and any zone declared in a rule, counts it by its client address.
 	Empty string `json:"empty,omitempty"`
-	// The most memory that the zone takes, in bytes. Default: 10 MiB.
+	// The most memory that the zone takes, in bytes. Default: 10 MiB, or 320 MiB for a window of an hour or more.
 	Size int64 `json:"size,omitempty"`
 	// Addresses in the key are cut to these many bits.
 	IPv4Prefix int64 `json:"ipv4_prefix,omitempty"`
@@ -114,6 +114,10 @@ type Use struct {
 type Charge struct {
 	// How many requests this one counts as: a number or a variable. Default: 1.
 	Cost Value `json:"cost,omitempty"`
+	// A variable, such as "$upstream_http_x_tokens", whose value replaces the cost once the response is in.
+	Settle Value `json:"settle,omitempty"`
+	// Give the cost back if the response has one of these statuses, such as 401 or "5xx".
+	Refund []Value `json:"refund,omitempty"`
 	// How long a key stays refused once it goes over the limit.
 	Ban caddy.Duration `json:"ban,omitempty"`
 }
@@ -121,8 +125,10 @@ type Charge struct {
 // Req is a limit_req line.
 type Req struct {
 	Use
-	// How many requests may be in excess of the rate.
-	Burst int64 `json:"burst,omitempty"`
+	// How many requests may be in excess of the rate: a number or a variable.
+	Burst Value `json:"burst,omitempty"`
+	// How many requests may come at once, none delayed: a number or a variable. It takes the place of burst.
+	Capacity Value `json:"capacity,omitempty"`
 	// How many of the excess requests are not delayed.
 	Delay int64 `json:"delay,omitempty"`
 	// Delay none of them.
@@ -212,6 +218,9 @@ type Map struct {
 	Default string `json:"default,omitempty"`
 	// Entries may be host names with a wildcard at one end.
 	Hostnames bool `json:"hostnames,omitempty"`
+	// Files of keys and values in two columns, which are followed as they change. They are searched
+	// in order, before the entries, and their keys match only in the same letter case.
+	Files []string `json:"files,omitempty"`
 	// Pairs of a string, or "~" or "~*" and a regex, and its value, in order.
 	Entries [][2]string `json:"entries,omitempty"`
 

@@ -92,7 +92,7 @@ func Names(contexts Context) []string {
 var Dialect = nginx.Dialect{EndsAtLineBreak: func(block string, words []string, next string) bool {
 	switch block {
 	case "geo", "map":
-		return len(words) > 1 || slices.Contains([]string{"hostnames", "volatile", "ranges", "proxy_recursive"}, words[0])
+		return len(words) > 1 || strings.HasPrefix(words[0], "file=") || slices.Contains([]string{"hostnames", "volatile", "ranges", "proxy_recursive"}, words[0])
 	case "geoip2":
 		return endsGeoIP2Line(words, next)
 	case "store":

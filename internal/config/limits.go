@@ -12,20 +12,11 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-func (c *Charge) params() Params {
-	return Params{"cost=": TextParam(&c.Cost), "ban=": DurationParam(&c.Ban)}
-}
-
-func (c *Charge) check() error {
-	return cmp.Or(checkCount("cost", cmp.Or(c.Cost, "1"), algo.MaxLimit), CheckDuration("ban", c.Ban))
-}
-
 func readReq(r *Reader, s nginx.Statement, rule *Rule) error {
 	req := &Req{}
 	rule.Req = req
-	var capacity int64
 	params := req.params()
-	params["burst="], params["capacity="] = NumberParam(&req.Burst), PositiveParam(&capacity)
+	params["burst="], params["capacity="] = countParam(&req.Burst, NumberParam), countParam(&req.Capacity, PositiveParam)
 	params["nodelay"], params["delay="] = flagParam(&req.NoDelay), NumberParam(&req.Delay)
 	if err := readUse(&req.Use, "req", params, s.Args); err != nil {
 		return err
@@ -39,21 +30,41 @@ func readReq(r *Reader, s nginx.Statement, rule *Rule) error {
 			req.Delay = 0
 		}
 	}
-	if capacity > 0 {
+	if req.Capacity != "" {
 		if place("burst=") >= 0 || place("delay=") >= 0 {
 			return errors.New("capacity=N means burst=N-1 nodelay; write one or the other")
 		}
-		req.Burst, req.NoDelay = capacity-1, true
+		req.NoDelay = false
+	}
+	if capacity, fixed := Whole(req.Capacity); fixed {
+		req.Burst, req.Capacity, req.NoDelay = Value(strconv.FormatInt(capacity-1, 10)), "", true
+	}
+	if req.Burst == "0" {
+		req.Burst = ""
 	}
 	return nil
+}
+
+// countParam stores a variable, or a number that the given kind of parameter accepts.
+func countParam(target *Value, number func(*int64) func(string) error) func(string) error {
+	return func(value string) error {
+		*target = Value(value)
+		if target.Varies() {
+			return nil
+		}
+		return number(new(int64))(value)
+	}
 }
 
 func (r *Req) check() error {
 	if r.NoDelay && r.Delay != 0 {
 		return errors.New(`has both "nodelay" and "delay"`)
 	}
-	return cmp.Or(r.Use.check("req"), r.Charge.check(),
-		CheckRange("burst", r.Burst, 0, algo.MaxCapacity-1), CheckRange("delay", r.Delay, 0, algo.MaxCapacity-1))
+	if r.Capacity != "" && (r.Burst != "" || r.Delay != 0) {
+		return errors.New(`"capacity" takes the place of "burst" and "delay"`)
+	}
+	return cmp.Or(r.Use.check("req"), r.Charge.check(), checkCount("capacity", cmp.Or(r.Capacity, "1"), algo.MaxCapacity),
+		checkNumber("burst", cmp.Or(r.Burst, "0"), 0, algo.MaxCapacity-1), CheckRange("delay", r.Delay, 0, algo.MaxCapacity-1))
 }
 
 func readWindow(_ *Reader, s nginx.Statement, rule *Rule) error {
@@ -77,6 +88,9 @@ func readWindow(_ *Reader, s nginx.Statement, rule *Rule) error {
 func (w *Window) check() error {
 	if w.Hold != "" && (len(w.Count) == 0 || (w.Hold != "on" && w.Hold != "off")) {
 		return errors.New("hold= takes on or off, on a line with count=")
+	}
+	if len(w.Count) > 0 && (w.Settle != "" || len(w.Refund) > 0) {
+		return errors.New("count= charges only the statuses that it names, so it takes no settle= or refund=; leave it out, and refund the other statuses")
 	}
 	for _, status := range w.Count {
 		if err := CheckRange("a status in count", int64(status), 101, 599); err != nil {

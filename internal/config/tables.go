@@ -121,6 +121,12 @@ func readMap(r *Reader, s nginx.Statement, _ *Rule) (err error) {
 			}
 			m.Hostnames, table = true, lookup.NewMap(true)
 		case s.Name == "volatile" && len(s.Args) == 0: // every map follows its source
+		case strings.HasPrefix(s.Name, "file=") && len(s.Args) == 0:
+			path := strings.TrimPrefix(s.Name, "file=")
+			if path == "" || strings.ContainsAny(path[:1], `"'`) {
+				return errors.New(`file= needs a path; if that has spaces, quote all of the word: "file=my plans.csv"`)
+			}
+			m.Files = append(m.Files, r.files.Resolve(path))
 		case len(s.Args) != 1:
 			return notAPair(s)
 		case s.Name == "default" && defaulted:

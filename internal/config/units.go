@@ -90,16 +90,22 @@ func CheckRange(name string, n, least, most int64) error {
 	return nil
 }
 
-// checkCount checks a number, unless it is a variable.
-func checkCount(name string, v Value, most int64) error {
+func checkCount(name string, v Value, most int64) error { return checkNumber(name, v, 1, most) }
+
+// checkNumber checks a number, unless it is a variable.
+func checkNumber(name string, v Value, least, most int64) error {
 	if v.Varies() {
 		return nil
 	}
-	n, ok := Whole(v)
+	digits, negative := strings.CutPrefix(string(v), "-")
+	n, ok := Whole(digits)
+	if negative {
+		n = -max(n, 1)
+	}
 	if !ok {
 		return fmt.Errorf("%s must be a whole number or a variable, not %q", name, string(v))
 	}
-	return CheckRange(name, n, 1, most)
+	return CheckRange(name, n, least, most)
 }
 
 // CheckDuration checks a duration, which may be 0 for the default.

@@ -16,8 +16,13 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/suggest"
 )
 
-// DefaultZoneSize is the size of a zone that states none.
-const DefaultZoneSize = 10 << 20
+const (
+	// DefaultZoneSize is the size of a zone that states none.
+	DefaultZoneSize = 10 << 20
+	// DefaultQuotaSize takes its place in a zone whose counts are saved. It holds two million keys,
+	// each with its limit or a ban, in any mode.
+	DefaultQuotaSize = 320 << 20
+)
 
 var (
 	modes         = []string{algo.ModeLog: "log", algo.ModeCounter: "counter", algo.ModeFixed: "fixed"}

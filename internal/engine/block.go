@@ -180,6 +180,7 @@ func (f *Frame) Leave() {
 	s := f.state
 	if f.watcher != nil {
 		s.Settle(0) // only a panic leaves anything to settle
+		s.SettleByTrailer(f.watcher.Header())
 		f.watcher.state, s.watcher = nil, nil
 	}
 	if f.throttles {

@@ -10,7 +10,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
@@ -172,7 +171,7 @@ func (c *Compiler) add(s *Scope, rule *config.Rule, written writtenOnce) error {
 }
 
 func (c *Compiler) addLine(s *Scope, l *Line, rule *config.Rule) error {
-	if l.Claim.Limit > 0 && l.Claim.Cost > l.Claim.Limit {
+	if l.Claim.Limit > 0 && l.Burst == nil && l.Claim.Cost > l.Claim.Limit {
 		c.Warn(rule.Errorf("a cost of %d never fits in %d, so every request is refused", l.Claim.Cost, l.Claim.Limit))
 	}
 	if l.Zone.Kind == zone.Conn {
@@ -195,20 +194,8 @@ func (c *Compiler) NewLine(use config.Use, kind zone.Kind, charge config.Charge,
 	}
 	l.Claim = zone.Claim{Zone: &z.Zone, Rate: z.Rate, Limit: z.Limit, Ban: clock.FromStd(time.Duration(charge.Ban))}
 	z.LongestBan = max(z.LongestBan, l.Claim.Ban)
-	l.Claim.Cost, l.Cost, err = c.Number(l, cmp.Or(charge.Cost, "1"))
-	return l, err
-}
-
-// Number compiles a parameter of a line. It returns a number, or else the variable that gives one.
-func (c *Compiler) Number(l *Line, value config.Value) (algo.Cost, *variables.Template, error) {
-	if n, fixed := config.Whole(value); fixed {
-		return algo.Cost(n), nil, nil
-	}
-	template, err := c.Engine.Variables.Compile(string(value))
-	if err == nil {
-		l.needs |= template.Needs
-	}
-	return 0, template, err
+	z.firstLine = cmp.Or(z.firstLine, l)
+	return l, c.compileCharge(l, charge)
 }
 
 func (c *Compiler) matcher(rule *config.Rule) (caddyhttp.MatcherSet, error) {

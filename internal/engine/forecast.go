@@ -48,7 +48,7 @@ func (s *RequestState) forecastLine(l *Line, settings *Settings) Forecast {
 		return Forecast{}
 	}
 	c.Limit = s.capOf(l, c, c.Limit)
-	c.Peek(s.engine.Ledger, s.now)
+	_ = c.Peek(s.engine.Ledger, s.now) // without the store, this node's picture is the best guess
 	if l.Zone.Kind != zone.Conn || (c.Outcome == zone.Admitted && !c.Zone.Queued(&c.Key)) {
 		return Forecast{Refused: c.Outcome == zone.Refused, Wait: c.Wait}
 	}

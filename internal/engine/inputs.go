@@ -27,7 +27,7 @@ func (c *Compiler) checkInputs() error {
 	}
 	for _, scope := range c.scopes {
 		for _, l := range scope.Lines() {
-			if err := cmp.Or(checker.checkKey(l.Zone.Key), checker.check("its limit", l.Tier), checker.check("cost=", l.Cost)); err != nil {
+			if err := cmp.Or(checker.checkKey(l.Zone.Key), checker.check("its limit", l.Tier), checker.check("cost=", l.Cost), checker.check("its burst", l.Burst)); err != nil {
 				return l.At.Errorf("limit_%s: zone %q: %w", l.Zone.Kind, l.Zone.Name, err)
 			}
 		}

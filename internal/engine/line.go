@@ -1,13 +1,11 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
-	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -22,6 +20,11 @@ type Line struct {
 	Claim zone.Claim
 	// Tier gives the rate or the limit, and Cost the cost, where they are variables.
 	Tier, Cost *variables.Template
+	// Burst, if set, gives a number to add to the claim's limit.
+	Burst *variables.Template
+	// Settle and Refunded are settle= and the statuses of refund=.
+	Settle   *variables.Template
+	Refunded map[int]bool
 
 	// CountedStatuses is limit_window's count=.
 	CountedStatuses []int
@@ -62,7 +65,7 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int) (*zon
 	} else {
 		hasKey = l.Zone.Key.Of(&s.Request, &c.Key)
 	}
-	if hasKey && (l.Tier != nil || l.Cost != nil) {
+	if hasKey && (l.Tier != nil || l.Cost != nil || l.Burst != nil) {
 		s.evaluate(l, c)
 	}
 	if s.Err != nil {
@@ -76,7 +79,7 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int) (*zon
 		return nil, nil
 	}
 	s.lines, s.lastKey = append(s.lines, l), l.Zone.Key
-	c.DryRun, c.WantsReset = kind.DryRun(), settings.headers > headersOff
+	c.DryRun, c.WantsReset = kind.DryRun(), settings.headers > headersOff || s.engine.offersPlaceholders
 	if l.HoldsUntilAuthenticated && isAuthenticated(s.HTTP.Context()) {
 		c.Tentative = false
 	}
@@ -85,28 +88,4 @@ func (s *RequestState) addClaim(l *Line, settings *Settings, decision int) (*zon
 		c.Charge = 0 // until the answer is known
 	}
 	return c, nil
-}
-
-// evaluate fills in the parts of a claim that are variables.
-func (s *RequestState) evaluate(l *Line, c *zone.Claim) {
-	if l.Cost != nil {
-		cost, _ := config.Whole(l.Cost.Value(&s.Request))
-		c.Cost = min(max(algo.Cost(cost), 1), algo.MaxLimit+1)
-	}
-	if l.Tier == nil {
-		return
-	}
-	value := l.Tier.Value(&s.Request)
-	var usable bool
-	if l.Zone.Kind == zone.Req {
-		c.Rate, usable = config.Rate(value)
-	} else {
-		var limit int64
-		limit, usable = config.Whole(value)
-		c.Limit = min(algo.Cost(limit), algo.MaxLimit)
-	}
-	if !usable && s.Err == nil {
-		// The value is not in the message, since it may come from a header.
-		s.Err = fmt.Errorf("the variable that gives zone %q its limit holds no usable value; give its map a default", l.Zone.Name)
-	}
 }

@@ -113,6 +113,7 @@ func (s *RequestState) Settle(status int) {
 		} else {
 			s.chargeRest(c)
 		}
+		s.giveName(s.lines[i], c)
 		e.Observer.Counted(Judgement{Request: s, Line: s.lines[i], Claim: c})
 	}
 	s.pending, s.linger = s.pending[:0], nil

@@ -22,7 +22,8 @@ func (e *Engine) OfferPlaceholders(r *http.Request) {
 			return nil, false
 		}
 		template := e.Variables.Named(name)
-		if template == nil {
+		z, field := e.parseZonePlaceholder(name)
+		if template == nil && z == nil {
 			return nil, false
 		}
 		s := sharedState(vars)
@@ -31,7 +32,12 @@ func (e *Engine) OfferPlaceholders(r *http.Request) {
 			s = e.NewState(r, vars)
 			defer s.Close()
 		}
-		value := template.Text(&s.Request)
+		var value string
+		if z != nil {
+			value = s.zonePlaceholder(z, field)
+		} else {
+			value = template.Text(&s.Request)
+		}
 		if s.Err != nil {
 			s.Fault(nginx.Position{}, s.Err, 0)
 		}

@@ -115,4 +115,9 @@ func (s *RequestState) refund() {
 	s.release(s.finalClaims, zone.Req)
 	s.release(s.finalClaims, zone.Window)
 	s.pending = s.pending[:0]
+	for i := s.finalClaims; i < len(s.claims); i++ {
+		if c := &s.claims[i]; c.Zone.Kind != zone.Conn {
+			restate(c, 0)
+		}
+	}
 }

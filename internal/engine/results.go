@@ -27,6 +27,7 @@ var severities = [...]uint8{zone.Passed: 1, zone.DelayedDryRun: 2, zone.Delayed:
 func (s *RequestState) report(l *Line, c *zone.Claim, settings *Settings) {
 	kind := l.Zone.Kind
 	s.setResult(kind, c.Result())
+	s.giveName(l, c)
 	s.engine.Observer.Judged(Judgement{Request: s, Line: l, Claim: c, LogLevel: settings.Kinds[kind].LogLevel})
 }
 

@@ -42,7 +42,7 @@ func (s *Scope) inherit(outer *Scope) {
 		s.Access.parts = append(s.Access.parts, outer.Access.parts...)
 	}
 	s.Settings = s.Settings.over(&outer.Settings)
-	s.NeedsAnswer = slices.ContainsFunc(s.Lines(), func(l *Line) bool { return l.CountedStatuses != nil || l.Adapts() })
+	s.NeedsAnswer = slices.ContainsFunc(s.Lines(), func(l *Line) bool { return l.CountedStatuses != nil || l.Adapts() || l.corrects() })
 }
 
 func inheritLines(own, outer []*Line) []*Line {

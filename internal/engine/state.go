@@ -52,6 +52,11 @@ type RequestState struct {
 
 	lookedForProxy bool
 
+	// status is that of the response, for settle=.
+	status int
+	// peeked are the claims that placeholders have made.
+	peeked []zone.Claim
+
 	headers  headerStyle
 	watcher  *watcher
 	throttle *throttle.Writer
@@ -133,6 +138,7 @@ func (s *RequestState) release(from int, kind zone.Kind) {
 func (s *RequestState) recycle() {
 	s.owner.Store(0)
 	s.Reset()
+	s.status, s.peeked = 0, s.peeked[:0]
 	s.lookedForProxy = false
 	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
 	s.engine, s.lastKey, s.finalClaims, s.severities = nil, nil, 0, [3]uint8{}

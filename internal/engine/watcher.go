@@ -31,6 +31,7 @@ func (w *watcher) answer(status int) {
 			caddycompat.Replacer(s.HTTP).Set(variables.StatusPlaceholder, status)
 		}
 		s.Settle(status)
+		s.Answered(status, w.Header())
 		s.writeLimitHeaders(w.Header())
 	}
 }

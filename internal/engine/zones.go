@@ -31,8 +31,11 @@ type Zone struct {
 
 	global bool
 	// tier gives the rate or the limit, where that is a variable.
-	tier    *variables.Template
-	nameVar any // the name, ready to be a Caddy variable
+	tier *variables.Template
+	// tierOfKey gives the same from a key's text, where that is all that it depends on.
+	tierOfKey func(string) (string, bool)
+	firstLine *Line
+	nameVar   any // the name, ready to be a Caddy variable
 }
 
 func (e *Engine) declareGlobal(declared config.Zone) error {
@@ -95,7 +98,6 @@ func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
 	z := &Zone{Declared: declared, Index: len(e.zones), nameVar: declared.Name, Zone: zone.Zone{
 		Name:        declared.Name,
 		ID:          zoneID(declared),
-		Size:        cmp.Or(declared.Size, config.DefaultZoneSize),
 		NearPercent: e.nearPercent,
 		Shared:      declared.Sync,
 		SyncEvery:   clock.FromStd(time.Duration(declared.SyncEvery)),
@@ -111,18 +113,17 @@ func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
 	z.Rate, _ = config.Rate(declared.Rate)
 	limit, _ := config.Whole(declared.Limit)
 	z.Limit = algo.Cost(limit)
-	if tier := cmp.Or(declared.Rate, declared.Limit); tier.Varies() {
-		if z.tier, err = e.Variables.Compile(string(tier)); err != nil {
-			return nil, err
-		}
-	}
 	if declared.Type == "window" {
 		z.Window, err = declared.Shape()
 		if z.Window.Calendar != nil {
 			z.Window.Calendar.Skew = clock.Skew
 		}
 	}
-	return z, err
+	z.Size = cmp.Or(declared.Size, config.DefaultZoneSize)
+	if z.Window.Length >= zone.ShortestQuota {
+		z.Size, z.Named = cmp.Or(declared.Size, config.DefaultQuotaSize), z.Key.MayHaveNames()
+	}
+	return z, cmp.Or(err, e.compileTier(z))
 }
 
 // zoneID is part of the format of saved quotas and of a store's keys: it must never change.

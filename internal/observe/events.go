@@ -25,6 +25,7 @@ const (
 	eventExceeded    = "limit_exceeded"
 	eventBanned      = "limit_banned"
 	eventZoneFull    = "limit_zone_full"
+	eventCountsLost  = "limit_counts_lost"
 	eventStoreDown   = "limit_store_down"
 	eventStoreUp     = "limit_store_up"
 	eventBreakerOpen = "limit_breaker_open"
@@ -168,7 +169,7 @@ func (a *announcer) episodes(j engine.Judgement) {
 		if c.Onset&kind.onset != 0 && a.wanted(kind.name) {
 			enqueue(a.queues, a.queues.keys, keyEvent{
 				name: kind.name, zone: j.Line.Zone, key: c.Key, client: j.Request.Client(),
-				level: c.Level, limit: c.Limit, ban: j.Line.Claim.Ban, dryRun: c.DryRun,
+				level: c.Level, limit: c.Allowance(), ban: j.Line.Claim.Ban, dryRun: c.DryRun,
 			})
 		}
 	}
@@ -189,6 +190,11 @@ func (a *announcer) announce(name string, data map[string]any) {
 
 func (a *announcer) zoneFull(z *engine.Zone) {
 	a.announce(eventZoneFull, map[string]any{"zone": z.Name, "size": z.Size})
+}
+
+// CountsLost announces that a zone has dropped saved counts for lack of room.
+func (o *Observer) CountsLost(z *engine.Zone, counts uint64) {
+	o.events.announce(eventCountsLost, map[string]any{"zone": z.Name, "size": z.Size, "dropped": counts})
 }
 
 // BreakerOpened announces that a transport has stopped calling an upstream.

@@ -24,7 +24,7 @@ const (
 	// interval leaves a write more than half of the second that a crash may lose.
 	interval = 400 * time.Millisecond
 	// lockWait lets a Caddy that is exiting finish.
-	lockWait = 2 * time.Second
+	lockWait = 10 * time.Second
 	// complainEvery is how often a failure that lasts is logged.
 	complainEvery = 60 * clock.Second
 )
@@ -56,6 +56,8 @@ type Keeper struct {
 	running    bool
 	failing    bool
 	complained clock.Time
+	// yielded, if not nil, is the file's index as it was when Yield let go of it.
+	yielded map[string]extent
 }
 
 // NewKeeper returns the keeper of the file at path, which it does not touch yet.
@@ -176,6 +178,9 @@ func (h *Hold) Close() error {
 	if !wasHeld {
 		return nil
 	}
+	if k.yielded != nil && !k.reclaim() {
+		return nil
+	}
 	return explain(k.path, k.save())
 }
 
@@ -193,6 +198,9 @@ func (k *Keeper) run() {
 func (k *Keeper) tick() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.yielded != nil {
+		return true
+	}
 	err, now := k.save(), k.clock().now
 	switch {
 	case err != nil && (!k.failing || now.Sub(k.complained) >= complainEvery):

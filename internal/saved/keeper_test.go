@@ -283,3 +283,27 @@ func TestSavingBesideRequestsAndReloads(t *testing.T) {
 		p.expect(z, n, 40, 0)
 	}
 }
+
+func TestYieldingToASuccessor(t *testing.T) {
+	for successor, want := range map[string]algo.Cost{"none": 6, "running": 105, "gone": 105} {
+		old := firstRun(t)
+		z := old.quota("q")
+		h := old.hold(z)
+		old.charge(z, 1, 5)
+		must(t, h.Yield())
+		old.charge(z, 1, 1)
+		old.tick()
+
+		next := newProcess(t, old.path, noon)
+		if successor != "none" {
+			next.charge(next.held(next.quota("q")), 1, 100)
+			next.flush()
+		}
+		if successor == "gone" {
+			next.kill()
+		}
+		must(t, h.Close())
+		p := next.restart(0)
+		p.expect(p.held(p.quota("q")), 1, want, 0)
+	}
+}

@@ -144,8 +144,15 @@ type Key struct {
 	Name
 	// Used is in requests: a bucket's level, a window's count, or those in progress.
 	Used float64 `json:"used"`
-	// Limit is 0 where it is not known.
-	Limit int64 `json:"limit,omitempty"`
+	// Limit includes Granted, which an operator has added. It is 0 where it is not known.
+	Limit   int64 `json:"limit,omitempty"`
+	Granted int64 `json:"granted,omitempty"`
+	// Remaining is given where Limit is known.
+	Remaining *int64 `json:"remaining,omitempty"`
+	// ResetSeconds is how long it takes until the key may make one more request; 0 if it has used nothing.
+	ResetSeconds float64 `json:"reset_seconds,omitempty"`
+	// Previous is what the key used in the last finished calendar window.
+	Previous int64 `json:"previous,omitempty"`
 	// Near is set from the near threshold of a window's limit on.
 	Near bool `json:"near"`
 	// Over is set if the key has been refused and has not come well below its limit since.
@@ -158,6 +165,8 @@ type Detail struct {
 	Zone string `json:"zone"`
 	Key
 	LastHour Limited `json:"last_hour"`
+	// Note says so if the zone had no record of the key.
+	Note string `json:"note,omitempty"`
 }
 
 // Order asks about a key, or changes it. It travels in a request's body, which Caddy does not log.
@@ -166,6 +175,12 @@ type Order struct {
 	Key  string `json:"key"`
 	// Duration is how long a ban lasts, such as "15m".
 	Duration string `json:"duration,omitempty"`
+	// Amount is what a grant adds.
+	Amount int64 `json:"amount,omitempty"`
+	// Headers, each "Name: value", take the place of Key: the key is that of a request with them.
+	Headers []string `json:"headers,omitempty"`
+	// Force bans or grants to a key that a map makes, though the zone has no record of it.
+	Force bool `json:"force,omitempty"`
 }
 
 // Step is a zone's requests in one step of time.

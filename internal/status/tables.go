@@ -143,5 +143,11 @@ func (d Detail) String() string {
 	}
 	var p page
 	p.table("ZONE|KEY|USED|STATE|DELAYED, LAST HOUR|REJECTED, LAST HOUR", [][]string{append([]string{d.Zone, d.cell(), d.Usage(), state}, d.LastHour.cells()...)})
+	if allowance := d.allowance(); allowance != "" {
+		p.linef("\n%s", allowance)
+	}
+	if d.Note != "" {
+		p.linef("\nNote: %s.", d.Note)
+	}
 	return p.String()
 }

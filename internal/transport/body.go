@@ -50,12 +50,13 @@ func (u *upload) Read(p []byte) (int, error) {
 // heldBody is a response's body, which keeps a request's slots until it is closed.
 type heldBody struct {
 	io.ReadCloser
-	state atomic.Pointer[engine.RequestState] // nil once the slots are back
+	response *http.Response
+	state    atomic.Pointer[engine.RequestState] // nil once the slots are back
 }
 
 // holdSlots hands the request's state over to the response's body.
 func (t *Transport) holdSlots(s *engine.RequestState, response *http.Response) {
-	held := &heldBody{ReadCloser: response.Body}
+	held := &heldBody{ReadCloser: response.Body, response: response}
 	held.state.Store(s)
 	// Caddy leaves the body open if it panics: when a handle_response route aborts, or over a
 	// status that cannot be written. Watching for that costs too much to do for every request.
@@ -76,8 +77,12 @@ func (b *heldBody) release() {
 }
 
 func (b *heldBody) Close() error {
-	defer b.release()
-	return b.ReadCloser.Close()
+	err := b.ReadCloser.Close()
+	if s := b.state.Swap(nil); s != nil {
+		s.SettleByTrailer(b.response.Trailer)
+		s.Close()
+	}
+	return err
 }
 
 // heldConnection is the body of a 101 response, through which Caddy also writes.

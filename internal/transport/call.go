@@ -201,10 +201,16 @@ func (c *call) conclude(s *engine.RequestState, a *answer) {
 	if c.adapts {
 		s.Adapt(a.status)
 	}
+	awaitsTrailer := false
 	if c.scope.NeedsAnswer {
 		s.Settle(a.status)
+		var header http.Header
+		if a.response != nil {
+			header = a.response.Header
+		}
+		awaitsTrailer = s.Answered(a.status, header)
 	}
-	if a.response != nil && len(c.scope.Conns) > 0 {
+	if a.response != nil && (len(c.scope.Conns) > 0 || awaitsTrailer) {
 		c.holdSlots(s, a.response)
 		return
 	}

@@ -27,7 +27,9 @@ func (s *Set) compileGeo(geo *config.Geo) (part, error) {
 	addressOf, uses, err := s.geoAddress(geo)
 	fallback := geo.Default
 	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
-		if number, found := table.Find(addressOf(dst, r)); found {
+		number, found := table.Find(addressOf(dst, r))
+		r.mapped = true
+		if found {
 			return append(dst, values[number]...)
 		}
 		return append(dst, fallback...)

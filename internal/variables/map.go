@@ -23,11 +23,14 @@ type mapTable struct {
 	source     *Template
 	results    []*Template // by entry, and last the default
 	usesGroups []bool      // by entry: whether anything uses its regex's groups
+
+	files        []*MapFile
+	checkedRoles []string // see Set.RequireValues
 }
 
 func (s *Set) newMapTable(m *config.Map) (*mapTable, error) {
-	t := &mapTable{set: s, config: m, number: s.maps, table: lookup.NewMap(m.Hostnames)}
-	s.maps++
+	t := &mapTable{set: s, config: m, number: len(s.maps), table: lookup.NewMap(m.Hostnames)}
+	s.maps = append(s.maps, t)
 	for i, entry := range m.Entries {
 		regex, err := t.table.Add(entry[0], i)
 		if err != nil {
@@ -37,7 +40,7 @@ func (s *Set) newMapTable(m *config.Map) (*mapTable, error) {
 		t.usesGroups = append(t.usesGroups, regex != nil && len(regex.Names()) > 1 && strings.Contains(entry[1], "$"))
 	}
 	t.table.Seal()
-	return t, nil
+	return t, t.openFiles()
 }
 
 // defineGroups makes a variable of each named group, as nginx does. Reading it searches the maps
@@ -117,6 +120,10 @@ func (t *mapTable) compile() (_ part, err error) {
 	}
 	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
 		m, secret := t.search(dst, r)
+		r.mapped = m.fromFile != "" || t.results[m.entry].parts == nil
+		if m.fromFile != "" {
+			return append(dst, m.fromFile...)
+		}
 		if m.groups == nil {
 			return t.results[m.entry].Append(dst, r)
 		}
@@ -132,6 +139,8 @@ func (t *mapTable) compile() (_ part, err error) {
 type match struct {
 	entry  int      // one past the last entry for the default
 	groups []string // nil unless the entry's regex groups are used
+	// fromFile, unless it is empty, is the value that a file gives in place of any entry.
+	fromFile string
 }
 
 // cachedMatch is the last result of a map with regexes, for one request. It is used only while the
@@ -147,6 +156,9 @@ type cachedMatch struct {
 func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 	text, secret := r.appendSource(scratch, t.source)
 	source := text[len(scratch):]
+	if value, found := t.findInFiles(View(source)); found {
+		return match{fromFile: value}, secret
+	}
 	if !t.table.HasRegexes() {
 		found, _ := t.find(View(source), nil) // only a regex can fail
 		return found, secret
@@ -177,7 +189,7 @@ func (t *mapTable) find(source string, budget *pattern.Budget) (match, error) {
 		return match{entry: entry}, nil
 	}
 	groups, err := t.patterns[entry].GroupsWithin(t.table.Subject(source), budget)
-	return match{entry, groups}, err
+	return match{entry: entry, groups: groups}, err
 }
 
 // group is $1 and the like in a map entry's value: a group of that entry's regex.

@@ -33,6 +33,7 @@ type Request struct {
 	matches []cachedMatch // by the number of the map
 	groups  []string      // of the map entry whose value is being evaluated
 	key     keyState
+	mapped  bool // the last geo or map gave plain text of its own
 }
 
 // Point makes the variables read r, which may have been rewritten since they last did.

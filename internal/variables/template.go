@@ -80,7 +80,7 @@ type Set struct {
 	Headers map[string]bool
 
 	defined map[string]*definition
-	maps    int // how many map blocks there are
+	maps    []*mapTable
 
 	named      sync.Map // the *Template of each name that Named was asked for
 	namedCount atomic.Int64

@@ -16,6 +16,8 @@ const (
 	NeedsSecrecy
 	// NeedsResponse marks text that has no value until the request has been answered.
 	NeedsResponse
+	// NeedsLookup marks text that a geo or map makes out of something else.
+	NeedsLookup
 )
 
 // Input is something that text reads, and that has the right value only in some places in a config.
@@ -66,4 +68,4 @@ func (u *Uses) Add(other Uses) {
 
 // lookedUp returns the uses of a geo or map whose source has these. A secret source does not make
 // the result secret.
-func (u Uses) lookedUp() Uses { return Uses{u.Needs &^ NeedsSecrecy, u.Inputs} }
+func (u Uses) lookedUp() Uses { return Uses{u.Needs&^NeedsSecrecy | NeedsLookup, u.Inputs} }

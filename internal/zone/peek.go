@@ -8,19 +8,22 @@ import (
 )
 
 // Peek fills in the verdict that the claim would get now. It charges, counts and bans nothing.
-func (c *Claim) Peek(ledger Ledger, now clock.Time) {
-	if c.Zone.Shared && (c.Zone.SyncEvery == 0 || c.Zone.Kind == Conn) {
+// If a store fails, it returns the error, and the verdict is by what this node knows.
+func (c *Claim) Peek(ledger Ledger, now clock.Time) (err error) {
+	if c.Zone.Shared && (c.Zone.SyncEvery == 0 || c.Zone.Kind == Conn || c.Cost == 0) {
 		atOwnRate := *c.Zone // where the rate is a variable, Inspect would assume the slowest
 		atOwnRate.Rate = c.Rate
-		if usage, err := ledger.Inspect(now, &atOwnRate, c.Key); err == nil {
+		var usage Usage
+		if usage, err = ledger.Inspect(now, &atOwnRate, c.Key); err == nil {
 			c.estimate(usage, now)
-			return
+			return nil
 		}
 	}
 	c.position = c.Zone.lock(&c.Key)
 	defer c.position.shard.Unlock()
 	c.judge(now)
 	c.findReset(now)
+	return err
 }
 
 // estimate judges the claim by a store's summary.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/table"
 )
 
@@ -193,5 +194,19 @@ func TestNamesStayWithinTheSizeAndWithTheHeaviestKeys(t *testing.T) {
 	}
 	if got := usageOf(epoch, z, customer).Name; got != long {
 		t.Errorf("the name is %q", got)
+	}
+}
+
+func TestTwoMillionInventedKeysFitInTheDefaultQuotaZone(t *testing.T) {
+	// A sixty-fourth of the keys in a sixty-fourth of the size, in the mode that has least room for keys.
+	const keys, size = 2_000_000 / 64, config.DefaultQuotaSize / 64
+	z := open(&Zone{Size: size, Tiered: true, Named: true, Window: algo.Window{Length: day}}, Window)
+	for i := range keys {
+		for request := range clock.Duration(3) {
+			ask(epoch.Add(request), Claim{Zone: z, Key: ipv4(i), Limit: 2, Ban: day})
+		}
+	}
+	if stats := z.Stats(); stats.Evicted > 0 || stats.Bytes > size {
+		t.Errorf("%+v", stats)
 	}
 }

@@ -48,8 +48,8 @@ func (Local) Adjust(now clock.Time, c *Claim, charge algo.Cost) {
 	c.Held = false
 	if more := charge - c.Charge; more < 0 {
 		c.refund(-more, now)
-	} else if more > 0 {
-		c.add(more, now)
+	} else if more > 0 && c.add(more, now) && c.Charge == 0 { // its first charge, for an answer that counts
+		c.noteUse(now)
 	}
 }
 
