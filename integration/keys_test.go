@@ -90,6 +90,7 @@ func TestKeysThatWork(t *testing.T) {
 			limit_window /window zone=window
 			limit_window /skips zone=skips
 			limit_req /nginx zone=nginx
+			limit_window /same-key zone=same key=$arg_k limit=1 window=1h
 			limit_req /in-place zone=own key=$http_x_k rate=1r/d`,
 		steps: `
 			/window client=192.0.2.1 => 200 429
@@ -97,6 +98,7 @@ func TestKeysThatWork(t *testing.T) {
 			/window client=192.0.2.2 header=Cookie:k= => 200 429
 			/in-place client=2001:db8::1 => 200
 			/in-place client=2001:db8::2 => 503
+			/same-key => 200 429
 			/skips => 200*3
 			/nginx => 200*3`,
 	}, {

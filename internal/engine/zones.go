@@ -74,12 +74,9 @@ func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error
 	if declared.Sync && !e.hasStore {
 		return nil, fmt.Errorf("zone %q has sync, so the global limits block needs a line such as: store redis://127.0.0.1:6379", declared.Name)
 	}
-	z, err := e.compileZone(declared)
+	z, err := e.compileZone(declared, countsMissing && declared.Empty == "")
 	if err != nil {
 		return nil, err
-	}
-	if countsMissing && declared.Empty == "" {
-		z.Key.CountMissingByAddress()
 	}
 	state, _ := e.zoneStates.LoadOrStore(z.ID, zone.NewState(zoneKinds[declared.Type], z.Size))
 	z.State = state.(*zone.State)
@@ -90,11 +87,12 @@ func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error
 // keyID is all that a compiled key depends on. Zones that agree in it share one, so that a request
 // works it out once.
 type keyID struct {
-	text     string
-	grouping variables.Grouping
+	text          string
+	grouping      variables.Grouping
+	countsMissing bool
 }
 
-func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
+func (e *Engine) compileZone(declared config.Zone, countsMissing bool) (_ *Zone, err error) {
 	z := &Zone{Declared: declared, Index: len(e.zones), nameVar: declared.Name, Zone: zone.Zone{
 		Name:        declared.Name,
 		ID:          zoneID(declared),
@@ -103,10 +101,13 @@ func (e *Engine) compileZone(declared config.Zone) (_ *Zone, err error) {
 		SyncEvery:   clock.FromStd(time.Duration(declared.SyncEvery)),
 	}}
 	grouping := variables.Grouping{IPv4: int(declared.IPv4Prefix), IPv6: int(declared.IPv6Prefix)}
-	key := keyID{declared.Key, grouping}
+	key := keyID{declared.Key, grouping, countsMissing}
 	if e.keys[key] == nil {
 		if e.keys[key], err = e.Variables.CompileKey(key.text, key.grouping); err != nil {
 			return nil, err
+		}
+		if countsMissing {
+			e.keys[key].CountMissingByAddress()
 		}
 	}
 	z.Key = e.keys[key]
