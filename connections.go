@@ -3,13 +3,14 @@ package limits
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/quic-go/quic-go"
 	"go.uber.org/zap"
 
 	"github.com/caddylimits/caddy-limits/internal/app"
@@ -23,8 +24,9 @@ import (
 func init() { caddy.RegisterModule(ConnectionLimit{}) }
 
 // ConnectionLimit is a listener wrapper that caps the connections open on each
-// listening socket, and closes further ones before any handshake. It stands
-// before the tls wrapper, and after proxy_protocol. HTTP/3 does not pass through it.
+// listening socket, and closes further ones before any request. It stands before
+// the tls wrapper, and after proxy_protocol. It also caps the server's HTTP/3
+// sockets, and Caddy's own server that redirects HTTP to it.
 type ConnectionLimit struct {
 	// The most connections in all. 0 sets no cap.
 	Total int64 `json:"total,omitempty"`
@@ -87,21 +89,45 @@ func (c *ConnectionLimit) Provision(ctx caddy.Context) error {
 		return err
 	}
 	c.counts, c.log = &runtime.Process.Connections, observe.NewLog(ctx.Logger())
-	if server := caddycompat.ServerOf(ctx); server != nil {
-		return c.checkOrder(server, ctx.Logger())
+	httpApp, server := caddycompat.HTTPAppOf(ctx), caddycompat.ServerOf(ctx)
+	if httpApp == nil || server == nil {
+		return nil
 	}
-	return nil
+	runtime.Engine.Servers.Hook(httpApp, server, caddycompat.Hooks{QUIC: func(conn *quic.Conn) {
+		socket := udpSocket(server, conn.LocalAddr())
+		c.limits(socket).AdmitQUIC(conn, socket, c.counts)
+	}})
+	// The server for redirects reads no PROXY header, so there a load balancer is the peer.
+	proxies := proxyProtocolPeers(server)
+	runtime.LimitRedirects(httpApp, server, func(listener net.Listener) net.Listener {
+		limits := c.limits(listener.Addr().String())
+		limits.Proxies = proxies
+		return limits.Wrap(listener, c.counts)
+	})
+	return c.checkOrder(server, ctx.Logger())
+}
+
+// udpSocket names the socket that a connection came to. One that listens on all of the machine's
+// addresses gives each connection the address that the client used.
+func udpSocket(server *caddyhttp.Server, local net.Addr) string {
+	if slices.Contains(server.Listen, local.String()) {
+		return local.String()
+	}
+	_, port, _ := net.SplitHostPort(local.String())
+	return ":" + port
+}
+
+// proxyProtocolPeers returns the networks that the server's proxy_protocol wrapper allows.
+func proxyProtocolPeers(server *caddyhttp.Server) []netip.Prefix {
+	var wrapper struct{ Allow []netip.Prefix }
+	if i := slices.Index(caddycompat.WrapperNames(server), "proxy_protocol"); i >= 0 {
+		_ = json.Unmarshal(server.ListenerWrappersRaw[i], &wrapper) // Caddy reports a fault when it loads the wrapper
+	}
+	return wrapper.Allow
 }
 
 func (c *ConnectionLimit) checkOrder(server *caddyhttp.Server, logger *zap.Logger) error {
-	var wrappers []string
-	for _, raw := range server.ListenerWrappersRaw {
-		var module struct{ Wrapper string }
-		if err := json.Unmarshal(raw, &module); err != nil {
-			return fmt.Errorf("reading listener_wrappers: %w", err)
-		}
-		wrappers = append(wrappers, module.Wrapper)
-	}
+	wrappers := caddycompat.WrapperNames(server)
 	name := c.CaddyModule().ID.Name()
 	later := wrappers[slices.Index(wrappers, name)+1:]
 	switch {
@@ -118,19 +144,22 @@ func (c *ConnectionLimit) checkOrder(server *caddyhttp.Server, logger *zap.Logge
 
 // WrapListener applies the limits to a listener.
 func (c *ConnectionLimit) WrapListener(listener net.Listener) net.Listener {
-	socket := listener.Addr().String()
+	return c.limits(listener.Addr().String()).Wrap(listener, c.counts)
+}
+
+func (c *ConnectionLimit) limits(socket string) connlimit.Limits {
 	refused := func(limit string, peer net.Addr) {
 		entry := c.log.Line(zap.ErrorLevel, "limiting connections", clock.Now())
 		if entry == nil {
 			return
 		}
 		client := zap.Skip()
-		if peer, ok := peer.(*net.TCPAddr); ok {
-			client = zap.Stringer("client_ip", peer.IP)
+		if address := connlimit.AddressOf(peer); address.IsValid() {
+			client = zap.Stringer("client_ip", address)
 		}
 		entry.Write(zap.String("limit", limit), zap.String("listener", socket), client)
 	}
-	return connlimit.Limits{Total: c.Total, PerAddress: c.PerAddress, Refused: refused}.Wrap(listener, c.counts)
+	return connlimit.Limits{Total: c.Total, PerAddress: c.PerAddress, Refused: refused}
 }
 
 var (

@@ -1,7 +1,6 @@
 package limits
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -126,7 +125,7 @@ func (m *MatchVariable) compile(c *engine.Compiler) (err error) {
 
 // MatchWithError implements caddyhttp.RequestMatcherWithError.
 func (m *MatchVariable) MatchWithError(r *http.Request) (bool, error) {
-	if refused := cmp.Or(engine.CheckEarlyData(r, m.template.Needs), engine.CheckRequestLine(r)); refused != nil {
+	if refused := engine.CheckEarlyData(r, m.template.Needs); refused != nil {
 		return false, refused.AsError()
 	}
 	state, _ := m.engine.StateOf(r)

@@ -41,6 +41,7 @@ type Runtime struct {
 	upstreams  []func() []status.Upstream
 
 	keepProxyConns sync.Once
+	redirectLimit  redirectLimit
 
 	startOnce sync.Once
 	startErr  error
@@ -57,7 +58,8 @@ type Runtime struct {
 type module interface{ Runtime() *Runtime }
 
 // Of returns the runtime of the config that a module is being provisioned for. If the config does
-// not mention the app, it has its defaults. The module's server now waits for the runtime to start.
+// not mention the app, it has its defaults. The module's server now waits for the runtime to start,
+// and checks the request line and Host of every request.
 func Of(ctx caddy.Context) (*Runtime, error) {
 	loaded, err := ctx.App("limits")
 	if err != nil {
@@ -66,6 +68,7 @@ func Of(ctx caddy.Context) (*Runtime, error) {
 	r := loaded.(module).Runtime()
 	r.gate(caddycompat.ServerOf(ctx))
 	r.keepProxyConns.Do(func() { caddycompat.KeepProxyConns(ctx) })
+	r.Engine.Servers.Guard(ctx)
 	return r, nil
 }
 
@@ -119,6 +122,7 @@ func (r *Runtime) Start() error {
 }
 
 func (r *Runtime) start() error {
+	r.Engine.Servers.Install()
 	r.Engine.Open()
 	if err := r.openSaved(); err != nil {
 		return err
@@ -150,6 +154,7 @@ func (r *Runtime) reportMapFile(file *variables.MapFile, err error) {
 func (r *Runtime) Simulate(env engine.Env) {
 	r.startOnce.Do(func() {
 		r.Engine.Env = env
+		r.Engine.Servers.Install()
 		r.Engine.Open()
 		r.ready.Store(true)
 	})

@@ -30,7 +30,8 @@ const (
 // Check fails if this program's Caddy differs from the known versions in a way that matters.
 // PositionOf proves its own part, on each config.
 var Check = sync.OnceValue(func() error {
-	return unsupported(cmp.Or(checkTrustedProxies(reflect.TypeFor[caddyhttp.Server]()), checkTokens(), checkFolding(), checkRouteGroups()))
+	return unsupported(cmp.Or(checkTrustedProxies(reflect.TypeFor[caddyhttp.Server]()), checkTokens(), checkFolding(), checkRouteGroups(),
+		checkPrivateFields(), checkTLSWrapper()))
 })
 
 func unsupported(cause error) error {

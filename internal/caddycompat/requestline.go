@@ -1,27 +1,82 @@
 package caddycompat
 
 import (
-	"errors"
 	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-var (
-	errNotAPath   = errors.New("the request target is not a path")
-	errNotAMethod = errors.New("the method is not in capital letters")
-)
+// guarded refuses what Go lets in and a backend may read otherwise than the routes do. It writes the
+// status itself, since handle_errors could pass the same request on.
+type guarded struct{ routes caddyhttp.Handler }
 
-// CheckRequestLine refuses what nginx refuses and Go lets in, where a backend would see more than
-// the rules do: "x:/admin" has no path here, and "post" is not POST.
-func CheckRequestLine(r *http.Request) error {
-	if r.URL.Opaque != "" {
-		return errNotAPath
+func (g guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
+	if !validMethod(r.Method) || !validTarget(r) || !validHost(r.Host) {
+		w.WriteHeader(http.StatusBadRequest)
+		return nil
 	}
-	if r.Method != http.MethodGet {
-		for _, c := range []byte(r.Method) {
-			if (c < 'A' || c > 'Z') && c != '_' && c != '-' {
-				return errNotAMethod
-			}
+	if r.URL.Path == "" && r.Method != http.MethodConnect {
+		r.URL.Path = "/" // a backend is asked for "/" when the target is "http://host"
+	}
+	return g.routes.ServeHTTP(w, r)
+}
+
+// guardedErrors guards handle_errors. It leaves out the Host, which a handler may have changed.
+type guardedErrors struct{ routes caddyhttp.Handler }
+
+func (g guardedErrors) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
+	if !validMethod(r.Method) || !validTarget(r) {
+		w.WriteHeader(http.StatusBadRequest)
+		return nil
+	}
+	return g.routes.ServeHTTP(w, r)
+}
+
+// validMethod is nginx's rule. Many backends read "post" as POST.
+func validMethod(method string) bool {
+	for _, c := range []byte(method) {
+		if (c < 'A' || c > 'Z') && c != '_' && c != '-' {
+			return false
 		}
 	}
-	return nil
+	return true
+}
+
+// validTarget takes the four forms of RFC 9112. Go also takes "x:http://h/admin", which has no path
+// for the routes to match, and which reverse_proxy sends on as "http://h/admin".
+func validTarget(r *http.Request) bool {
+	switch target := r.URL; {
+	case target.Opaque != "":
+		return false
+	case target.Scheme != "" && target.Host == "":
+		return false
+	case target.Path == "*":
+		return r.Method == http.MethodOptions
+	case target.Path == "":
+		return target.Host != ""
+	}
+	return r.URL.Path[0] == '/'
+}
+
+// validHost takes a name or an IPv6 address in brackets, and then perhaps a port. Caddy matches
+// "staff.test:80:80" to no named site, while a backend reads it as staff.test.
+func validHost(host string) bool {
+	name := host
+	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && host[len(host)-1] != ']' {
+		if name = host[:colon]; name == "" || strings.TrimLeft(host[colon+1:], "0123456789") != "" {
+			return false
+		}
+	}
+	if len(name) > 2 && name[0] == '[' && name[len(name)-1] == ']' {
+		address, err := netip.ParseAddr(name[1 : len(name)-1])
+		return err == nil && address.Is6()
+	}
+	for i, c := range []byte(name) {
+		if c == ':' || c == '[' || c == ']' || c == '.' && i > 0 && name[i-1] == '.' {
+			return false
+		}
+	}
+	return true
 }

@@ -34,12 +34,16 @@ type client struct {
 
 const ipv6Prefix = 64
 
-func clientOf(socket string, peer net.Addr) client {
-	var address netip.Addr
-	// A PROXY header may name a UDP peer.
+// AddressOf returns a TCP or UDP peer's address. That of any other peer is not valid.
+func AddressOf(peer net.Addr) netip.Addr {
 	if peer, ok := peer.(interface{ AddrPort() netip.AddrPort }); ok {
-		address = peer.AddrPort().Addr().Unmap()
+		return peer.AddrPort().Addr().Unmap()
 	}
+	return netip.Addr{}
+}
+
+func clientOf(socket string, peer net.Addr) client {
+	address := AddressOf(peer)
 	if address.Is6() {
 		address = netip.PrefixFrom(address, ipv6Prefix).Masked().Addr()
 	}

@@ -4,6 +4,8 @@ package connlimit
 import (
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"sync"
 )
 
@@ -17,10 +19,19 @@ const (
 type Limits struct {
 	Total      int64
 	PerAddress int64 // IPv6 addresses count by /64
+	// Proxies are TCP peers that carry many clients, so that only Total applies to them.
+	Proxies []netip.Prefix
 
 	// Refused, if set, is told of each connection that is closed for exceeding
 	// the limit Total or PerAddress. For Total, peer may be nil.
 	Refused func(limit string, peer net.Addr)
+}
+
+func (l Limits) perAddressFor(peer net.Addr) int64 {
+	if slices.ContainsFunc(l.Proxies, func(proxies netip.Prefix) bool { return proxies.Contains(AddressOf(peer)) }) {
+		return 0
+	}
+	return l.PerAddress
 }
 
 // Wrap returns a listener that closes the connections beyond the limits. All
@@ -51,7 +62,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			if addressKnown {
 				peer = inner.RemoteAddr()
 			}
-			l.report(Total, peer)
+			l.limits.report(l.counts, Total, peer)
 			_ = inner.Close() // nothing was sent that could be lost
 			continue
 		}
@@ -62,14 +73,14 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *listener) report(limit string, peer net.Addr) {
+func (l Limits) report(counts *Counts, limit string, peer net.Addr) {
 	if limit == Total {
-		l.counts.OverTotal.Add(1)
+		counts.OverTotal.Add(1)
 	} else {
-		l.counts.OverPerAddress.Add(1)
+		counts.OverPerAddress.Add(1)
 	}
-	if l.limits.Refused != nil {
-		l.limits.Refused(limit, peer)
+	if l.Refused != nil {
+		l.Refused(limit, peer)
 	}
 }
 
@@ -89,9 +100,11 @@ type conn struct {
 func (c *conn) admitted() bool {
 	c.judge.Do(func() {
 		peer := c.RemoteAddr()
-		c.client = clientOf(c.listener.socket, peer)
-		if c.counted = c.listener.counts.byClient.take(c.client, c.listener.limits.PerAddress); !c.counted {
-			c.listener.report(PerAddress, peer)
+		l := c.listener
+		c.client = clientOf(l.socket, peer)
+		c.counted = l.counts.byClient.take(c.client, l.limits.perAddressFor(peer))
+		if !c.counted {
+			l.limits.report(l.counts, PerAddress, peer)
 		}
 	})
 	if !c.counted {

@@ -106,9 +106,6 @@ func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 // chooseLocation returns the scope that nginx would choose. If Caddy's reading of the path
 // chooses another, it returns that as second.
 func (b *Block) chooseLocation(s *RequestState) (chosen, second *Scope, _ *Refusal) {
-	if refused := CheckRequestLine(s.HTTP); refused != nil {
-		return nil, nil, refused
-	}
 	if b.locations == nil {
 		return b.scope, nil, nil
 	}

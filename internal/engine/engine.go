@@ -24,6 +24,8 @@ type Engine struct {
 	Env
 	Variables variables.Set
 	Lists     AccessFiles
+	// Servers has the hooks on Caddy's servers.
+	Servers caddycompat.Servers
 	// Global is the rules that every site inherits.
 	Global *Scope
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 )
@@ -46,14 +45,6 @@ func Unavailable(cause error, wait clock.Duration) *Refusal {
 func CheckEarlyData(r *http.Request, needs variables.Needs) *Refusal {
 	if r.TLS != nil && !r.TLS.HandshakeComplete && needs&(variables.NeedsClient|variables.NeedsPeer) != 0 {
 		return tooEarly
-	}
-	return nil
-}
-
-// CheckRequestLine refuses a request line that nginx would refuse.
-func CheckRequestLine(r *http.Request) *Refusal {
-	if err := caddycompat.CheckRequestLine(r); err != nil {
-		return &Refusal{Status: http.StatusBadRequest, Wait: clock.Never, Cause: err}
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddylimits/caddy-limits/internal/app"
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/location"
@@ -71,7 +72,10 @@ func (m *MatchLocation) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 // Provision compiles the regexes.
-func (m MatchLocation) Provision(caddy.Context) error {
+func (m MatchLocation) Provision(ctx caddy.Context) error {
+	if _, err := app.Of(ctx); err != nil {
+		return err
+	}
 	for i := range m {
 		if err := m[i].compile(); err != nil {
 			return err

@@ -105,7 +105,6 @@ func newServer(server *caddyhttp.Server, secure bool) *Server {
 	if address, err := caddy.ParseNetworkAddress(cmp.Or(server.Listen...)); err == nil {
 		s.Port = int(address.StartPort)
 	}
-	s.routes = chain(server.Routes, nothing)
 
 	// Preparing a request costs more than judging it, so one is prepared and used again.
 	r := &s.run
@@ -123,6 +122,9 @@ func newServer(server *caddyhttp.Server, secure bool) *Server {
 
 // Run takes a request through the routes. It fails only if the target is not a path.
 func (s *Server) Run(request *Request) (Result, error) {
+	if s.routes == nil { // not earlier, since starting the limits adds to the routes
+		s.routes = caddycompat.Guarded(s.Server, chain(s.Routes, nothing))
+	}
 	r := &s.run
 	if err := parseTarget(request.Target, &r.url); err != nil {
 		return Result{}, err

@@ -71,9 +71,6 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := t.runtime.Await(); err != nil {
 		return c.refuse(r, *engine.Unavailable(err, 0))
 	}
-	if refused := engine.CheckRequestLine(r); refused != nil {
-		return c.refuse(r, *refused)
-	}
 	if t.Breaker != nil || t.Retry != nil {
 		c.upstream = t.runtime.Process.Upstreams.Of(outbound.ID{Address: c.chosen.Address, Breaker: t.breaker}, t.engine.Now())
 	}

@@ -1,0 +1,40 @@
+package caddycompat
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/quic-go/quic-go/http3"
+)
+
+// privateField names a field of type T that the struct S does not export.
+type privateField[S, T any] string
+
+// The private fields that we write. Caddy offers no other way to reach these places.
+const (
+	primaryChain     privateField[caddyhttp.Server, caddyhttp.Handler]       = "primaryHandlerChain"
+	errorChain       privateField[caddyhttp.Server, caddyhttp.Handler]       = "errorHandlerChain"
+	listenerWrappers privateField[caddyhttp.Server, []caddy.ListenerWrapper] = "listenerWrappers"
+	http3Server      privateField[caddyhttp.Server, *http3.Server]           = "h3server"
+	routeMiddleware  privateField[caddyhttp.Route, []caddyhttp.Middleware]   = "middleware"
+)
+
+func checkPrivateFields() error {
+	return cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), http3Server.check(), routeMiddleware.check())
+}
+
+func (name privateField[S, T]) check() error {
+	owner := reflect.TypeFor[S]()
+	if field, ok := owner.FieldByName(string(name)); !ok || field.Type != reflect.TypeFor[T]() {
+		return fmt.Errorf("%s has no field %s of type %s", owner, string(name), reflect.TypeFor[T]())
+	}
+	return nil
+}
+
+// of returns the field. Check must have passed.
+func (name privateField[S, T]) of(owner *S) *T {
+	return (*T)(reflect.ValueOf(owner).Elem().FieldByName(string(name)).Addr().UnsafePointer())
+}
