@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
@@ -39,6 +40,11 @@ func parseGlobal(d *caddyfile.Dispenser, existing any) (any, error) {
 	if err := caddycompat.NewReader(caddycompat.CaddyfileOf(tokens[0])).Global(&global, body); err != nil {
 		return nil, err
 	}
+	if err := global.CheckZoneNames(); err != nil {
+		imports := caddycompat.Imports{}
+		imports.Note(tokens)
+		return nil, imports.Explain(err)
+	}
 	value, err := json.Marshal(global)
 	return httpcaddyfile.App{Name: "limits", Value: value}, err
 }
@@ -57,8 +63,12 @@ func parseLine(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	if tokens[0].Text == "location" && statements[0].Block == nil && caddycompat.IsNested(h) {
 		statements[0].Block = []nginx.Statement{} // inside another block, Caddy drops empty braces
 	}
-	reader := readerFor(h, tokens[0])
-	reader.Matcher = func(text string) (caddy.ModuleMap, error) {
+	sites, err := sitesOf(h, tokens[0])
+	if err != nil {
+		return nil, err
+	}
+	sites.imports.Note(tokens)
+	sites.reader.Matcher = func(text string) (caddy.ModuleMap, error) {
 		token := tokens[0]
 		token.Text = text
 		d := caddyfile.NewDispenser([]caddyfile.Token{tokens[0], token})
@@ -66,23 +76,39 @@ func parseLine(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 		matcher, _, err := h.WithDispenser(d).MatcherToken()
 		return matcher, err
 	}
-	rules, err := reader.Rules(config.Site, statements)
+	rules, err := sites.reader.Rules(config.Site, statements)
 	if err != nil {
 		return nil, err
 	}
-	return caddycompat.Fold(h, rules)
+	route, err := caddycompat.Fold(h, rules)
+	if err != nil {
+		return nil, err
+	}
+	return route, sites.imports.Explain(sites.draft.Check(rules, caddycompat.WrittenIn(h)))
 }
 
-// readerFor returns the one reader of a Caddyfile's sites, so that a list they share is read once.
-func readerFor(h httpcaddyfile.Helper, token caddyfile.Token) *config.Reader {
-	const key = "limits.reader"
-	reader, ok := h.State[key].(*config.Reader)
-	if !ok {
-		name, _ := h.Option("filename").(string)
-		reader = caddycompat.NewReader(cmp.Or(name, caddycompat.CaddyfileOf(token)))
-		if h.State != nil {
-			h.State[key] = reader
-		}
+// sitesState is what all of a Caddyfile's sites share while it is adapted.
+type sitesState struct {
+	// reader is one for all, so that a list that they share is read once.
+	reader  *config.Reader
+	draft   *engine.Draft
+	imports caddycompat.Imports
+}
+
+func sitesOf(h httpcaddyfile.Helper, token caddyfile.Token) (*sitesState, error) {
+	const key = "limits.sites"
+	if sites, ok := h.State[key].(*sitesState); ok {
+		return sites, nil
 	}
-	return reader
+	global, _ := h.Option("limits").(httpcaddyfile.App)
+	draft, err := engine.NewDraft(global.Value, families)
+	if err != nil {
+		return nil, err
+	}
+	name, _ := h.Option("filename").(string)
+	sites := &sitesState{caddycompat.NewReader(cmp.Or(name, caddycompat.CaddyfileOf(token))), draft, caddycompat.Imports{}}
+	if h.State != nil {
+		h.State[key] = sites
+	}
+	return sites, nil
 }

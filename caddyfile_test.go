@@ -150,7 +150,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		{site: "limit_window zone=w limit=5 window=day tz=Mars/Base", want: `"Mars/Base" is not a time zone`},
 		{site: "limit_window zone=w limit=5 window=1m tz=UTC", want: `tz= is for window=day`},
 		{site: "limit_window zone=w limit=5 window=1m mode=fixed precision=1s", want: `precision= is for mode=log`},
-		{site: "limit_window zone=w limit=5 window=1m count=4xx", want: `not a list of statuses`},
+		{site: "limit_window zone=w limit=5 window=1m count=40x", want: `not a list of statuses`},
 		{site: "limit_conn zone=addr 10", want: `such as: limit_conn addr 10`},
 		{site: "limit_conn c 1 key=all timeout=5s", want: `add queue=N`},
 		{site: "limit_req_status 200", want: `from 400 to 599`},

@@ -18,7 +18,7 @@ func TestMalformedRequestsAreRefusedBeforeAnyRoute(t *testing.T) {
 	const proxy = "reverse_proxy {$BACKEND}\n"
 	steps := "/x => 200\nhttp://a.test => 200\npost /x => 400\n" +
 		each("%s => 400", "x:http://h/admin/x", "x:admin/x", "x:/admin/x", "x:?a", "*") +
-		each("/x host=%s => 400", "staff.test:80:80", "staff.test:x", "[staff.test]", "[::1]x", "::1", "a..test", ":80") +
+		each("/x host=%s => 400", "staff.test:80:80", "staff.test:x", "[staff.test]", "[::1]x", "::1", "a..test") +
 		each("/x host=%s => 200", "staff.test:80", "staff.test:", "staff.test.", "[::1]", "[::1]:80", "192.0.2.1:80")
 	play(t, pasted, []scenario{
 		{name: "in-a-handle", steps: steps, caddy: "handle /admin/* {\ndeny all\n}\n" + proxy},

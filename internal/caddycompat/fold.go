@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/config"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
 // Caddy sorts a block's directives by name and matcher, which would lose the order of our lines.
@@ -21,6 +22,8 @@ type folded struct {
 	// json is the route's own slot for the handler.
 	json  *json.RawMessage
 	empty bool
+	// written is for the caller's notes of what the lines have given.
+	written map[string]nginx.Position
 }
 
 const (
@@ -35,7 +38,7 @@ func Fold(h httpcaddyfile.Helper, rules []config.Rule) (route []httpcaddyfile.Co
 	handler, ok := h.BlockState[foldKey].(*folded)
 	if !ok || !sameBlock(handler.block, h) {
 		raw := []json.RawMessage{json.RawMessage(handlerHead + handlerTail)}
-		handler = &folded{block: h, json: &raw[0], empty: true}
+		handler = &folded{block: h, json: &raw[0], empty: true, written: map[string]nginx.Position{}}
 		h.BlockState[foldKey] = handler
 		// With no matcher set at all, Caddy merges the route with its neighbours. That saves each
 		// request a step, but a named route would then keep only its first handler.
@@ -58,6 +61,11 @@ func Fold(h httpcaddyfile.Helper, rules []config.Rule) (route []httpcaddyfile.Co
 	}
 	*handler.json = append(text, handlerTail...)
 	return route, nil
+}
+
+// WrittenIn returns the notes of the block that a line has just been folded into.
+func WrittenIn(h httpcaddyfile.Helper) map[string]nginx.Position {
+	return h.BlockState[foldKey].(*folded).written
 }
 
 // IsNested reports whether the line is in a handle, route or the like, not directly in a site.

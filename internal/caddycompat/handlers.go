@@ -8,6 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 )
 
 // answering lists the handlers that answer a request themselves: Caddy's, ours, and those of
@@ -32,6 +33,9 @@ type outline struct {
 	StatusCode     caddyhttp.WeakString        `json:"status_code"`
 	PassThru       bool                        `json:"pass_thru"`
 	HandleResponse []caddyhttp.ResponseHandler `json:"handle_response"`
+	// URI and StripPathPrefix are a rewrite's.
+	URI             string `json:"uri"`
+	StripPathPrefix string `json:"strip_path_prefix"`
 	// automatic marks Caddy's own redirect to HTTPS.
 	automatic bool
 }
@@ -67,6 +71,8 @@ func handlersOf(route caddyhttp.Route) (handlers []outline) {
 			handler.StatusCode = loaded.StatusCode
 		case *reverseproxy.Handler:
 			handler.HandleResponse = loaded.HandleResponse
+		case *rewrite.Rewrite:
+			handler.URI, handler.StripPathPrefix = loaded.URI, loaded.StripPathPrefix
 		case *fileserver.FileServer:
 			handler.PassThru = loaded.PassThru
 		}

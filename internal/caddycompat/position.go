@@ -19,7 +19,12 @@ type RoutePosition struct {
 	Unreachable bool
 	// HandlesErrors is set if an error from it would reach a handle_errors block.
 	HandlesErrors bool
+	// Paths is what is known of the paths that reach it.
+	Paths PathBounds
 
+	server *caddyhttp.Server
+	// site is the one route of its site, or nil if the server's routes are not split into sites.
+	site caddyhttp.RouteList
 	// blocks are the subroutes around the handler, outermost first.
 	blocks []*caddyhttp.Subroute
 }
@@ -37,6 +42,7 @@ func PositionOf(ctx caddy.Context) (p RoutePosition, _ error) {
 	var siblings caddyhttp.RouteList
 	siteDepth := 0
 	if server := ServerOf(ctx); server != nil {
+		p.server = server
 		p.HandlesErrors = p.HandlesErrors || (server.Errors != nil && len(server.Errors.Routes) > 0)
 		current := routeInProvision(server.Routes)
 		outermost := modules[slices.IndexFunc(modules, isHandler)]
@@ -47,13 +53,14 @@ func PositionOf(ctx caddy.Context) (p RoutePosition, _ error) {
 		if current < 0 { // in a named route or handle_errors, and so in no site
 			siteDepth = -1
 		} else if siblings[current].Terminal {
-			siteDepth = 1
+			siteDepth, p.site = 1, siblings[current:]
 		}
+		p.Paths.follow(siblings)
 	}
 	p.InSite = !p.AfterContent && len(p.blocks) <= siteDepth
-	if len(p.blocks) > 0 {
-		siblings = p.blocks[len(p.blocks)-1].Routes
-		siblings = siblings[:routeInProvision(siblings)+1]
+	for _, block := range p.blocks {
+		siblings = block.Routes[:routeInProvision(block.Routes)+1]
+		p.Paths.follow(siblings)
 	}
 	p.Unreachable = answeredBeforeLimits(siblings)
 	return p, nil

@@ -23,7 +23,10 @@ const (
 )
 
 func checkPrivateFields() error {
-	return cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), http3Server.check(), routeMiddleware.check())
+	if err := cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), http3Server.check(), routeMiddleware.check()); err != nil {
+		return err
+	}
+	return checkReplacingHandlers()
 }
 
 func (name privateField[S, T]) check() error {

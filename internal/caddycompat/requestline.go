@@ -65,9 +65,10 @@ func validTarget(r *http.Request) bool {
 func validHost(host string) bool {
 	name := host
 	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && host[len(host)-1] != ']' {
-		if name = host[:colon]; name == "" || strings.TrimLeft(host[colon+1:], "0123456789") != "" {
+		if strings.TrimLeft(host[colon+1:], "0123456789") != "" {
 			return false
 		}
+		name = host[:colon]
 	}
 	if len(name) > 2 && name[0] == '[' && name[len(name)-1] == ']' {
 		address, err := netip.ParseAddr(name[1 : len(name)-1])

@@ -103,8 +103,8 @@ var importNote = regexp.MustCompile(`^(.*):\d+ \(import ?(.*)\)$`)
 // firstImport returns the file whose import line first brought in a token, and the snippet that
 // the line named, if any.
 func firstImport(token caddyfile.Token) (file, snippet string) {
-	if imports := reflect.ValueOf(token).FieldByName("imports"); imports.Kind() == reflect.Slice && imports.Len() > 0 {
-		if note := importNote.FindStringSubmatch(imports.Index(0).String()); note != nil {
+	if notes := importNotes(token); len(notes) > 0 {
+		if note := importNote.FindStringSubmatch(notes[0]); note != nil {
 			return note[1], note[2]
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -111,7 +112,9 @@ func explain(cmd *cobra.Command, request *offline.Request, secure bool) error {
 	if err != nil {
 		return err
 	}
-	if len(e.lines) == 0 {
+	if len(e.lines) == 0 && result.Status == http.StatusBadRequest {
+		e.say("\nThe method, the target or the host is malformed.")
+	} else if len(e.lines) == 0 {
 		e.say("\nThe request meets no limits and no access rules.")
 	}
 	for _, list := range loaded.engine.Lists.All() {
@@ -147,15 +150,25 @@ func (e *explanation) Entered(entry engine.Entry) {
 	if entry.SecondReading {
 		heading += ", which Caddy's reading of the path chooses too"
 	}
-	e.say("\n%s, for the path %s", heading, nginx.Excerpt(state.HTTP.URL.Path))
-	for _, l := range rules.Lines() {
-		e.describe(state, l, &settings.Kinds[l.Zone.Kind])
+	subject, whole := "path", rules
+	if entry.Whole != nil {
+		subject, whole = "file", entry.Whole
+	}
+	e.say("\n%s, for the %s %s", heading, subject, nginx.Excerpt(state.HTTP.URL.Path))
+	for _, l := range whole.Lines() {
+		if slices.Contains(rules.Lines(), l) {
+			e.describe(state, l, &settings.Kinds[l.Zone.Kind])
+		} else {
+			e.say("  limit_%s zone=%s (%s)\n    does not apply: the request has been counted already", l.Zone.Kind, l.Zone.Name, l.At)
+		}
 	}
 	if rate, after, refused := state.Bandwidth(settings); rate > 0 && refused == nil {
 		e.say("  limit_rate: %d bytes a second, after %d", rate, after)
 	}
-	if rules.AccessFor(state.HTTP.Method) == nil {
+	if whole.AccessFor(state.HTTP.Method) == nil {
 		e.say("  access: allowed, as there are no rules")
+	} else if rules.AccessFor(state.HTTP.Method) == nil {
+		e.say("  access: allowed, by the same rules as above")
 	}
 }
 

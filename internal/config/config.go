@@ -64,7 +64,7 @@ type Zone struct {
 
 	// A "window" zone's limit: a number or a variable.
 	Limit Value `json:"limit,omitempty"`
-	// A duration, or "day", "week" or "month".
+	// A duration or "second", "minute" or "hour", which slide; or "day", "week" or "month".
 	Window string `json:"window,omitempty"`
 	// "log" (the default), "counter" or "fixed".
 	Mode string `json:"mode,omitempty"`
@@ -139,8 +139,8 @@ type Req struct {
 // Window is a limit_window line.
 type Window struct {
 	Use
-	// Count only the requests answered with one of these statuses.
-	Count []int `json:"count,omitempty"`
+	// Count only the requests answered with one of these statuses, such as [401, "5xx"].
+	Count Statuses `json:"count,omitempty"`
 	// "on" or "off": whether a request holds its place in the limit until its answer is known.
 	// Default: until Caddy authenticates it, unless Count has only 404, 410 and 5xx.
 	Hold string `json:"hold,omitempty"`

@@ -71,16 +71,7 @@ func readWindow(_ *Reader, s nginx.Statement, rule *Rule) error {
 	window := &Window{}
 	rule.Window = window
 	params := window.params()
-	params["count="] = func(value string) error {
-		for word := range strings.SplitSeq(value, ",") {
-			status, ok := Whole(word)
-			if !ok || status > 999 {
-				return fmt.Errorf("%q is not a list of statuses, such as 401,403", value)
-			}
-			window.Count = append(window.Count, int(status))
-		}
-		return nil
-	}
+	params["count="] = StatusesParam(&window.Count)
 	params["hold="] = TextParam(&window.Hold)
 	return readUse(&window.Use, "window", params, s.Args)
 }

@@ -84,7 +84,7 @@ func TestMistakesInTheGlobalBlock(t *testing.T) {
 		"limit_conn_zone k zone=a=b":                "cannot name a zone",
 		"limit_conn_zone k zone=a ipv4_prefix=33":   "ipv4_prefix must be from 0 to 32",
 		"limit_conn_zone k zone=a ipv6_prefix=0":    "1 or more",
-		window + "window=year":                      "nor day, week or month",
+		window + "window=year":                      "nor minute, hour, day, week or month",
 		window + "window=1m mode=sliding":           "mode is log, counter or fixed",
 		window + "window=day mode=log":              "is a fixed calendar window",
 		window + "window=day tz=Mars/Base":          "is not a time zone",

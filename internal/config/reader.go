@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 
@@ -68,12 +67,17 @@ func (r *Reader) read(rules []Rule, context Context, s nginx.Statement) ([]Rule,
 	case d.block && s.Block == nil:
 		return nil, errors.New("needs a block in braces")
 	case !d.block && s.Block != nil && s.Name != "store":
-		return nil, errors.New("takes no block")
+		return nil, errTakesNoBlock(s)
 	case s.Name == "include":
 		return r.include(rules, context, s)
 	}
 	rule := Rule{At: s.At}
-	if d.matcher && len(s.Args) > 0 && (s.Args[0] == "*" || strings.IndexAny(s.Args[0], "@/") == 0) {
+	if d.matcher {
+		if err := checkMatcherPlace(s); err != nil {
+			return nil, err
+		}
+	}
+	if d.matcher && len(s.Args) > 0 && isMatcher(s.Args[0]) {
 		if r.Matcher == nil || context != Site || r.depth > 0 {
 			return nil, errors.New("takes a Caddy matcher only on a line that stands directly in a site, handle or route")
 		}

@@ -27,6 +27,7 @@ const (
 var (
 	modes         = []string{algo.ModeLog: "log", algo.ModeCounter: "counter", algo.ModeFixed: "fixed"}
 	calendarUnits = []string{algo.Day: "day", algo.Week: "week", algo.Month: "month"}
+	durationWords = map[string]string{"second": "1s", "minute": "1m", "hour": "1h"}
 )
 
 // params returns the parameters of a zone of z's type, without its name and key.
@@ -212,9 +213,9 @@ func (z *Zone) Shape() (algo.Window, error) {
 		window.Mode, window.Calendar = algo.ModeFixed, &algo.Calendar{Unit: algo.Unit(unit), Location: location}
 		window.Length = [...]clock.Duration{1, 7, 31}[unit] * clock.FromStd(24*time.Hour)
 	} else {
-		length, err := Duration(z.Window)
+		length, err := Duration(cmp.Or(durationWords[z.Window], z.Window))
 		if err != nil {
-			return window, fmt.Errorf("window: %w, nor day, week or month", err)
+			return window, fmt.Errorf("window: %w, nor minute, hour, day, week or month", err)
 		}
 		if z.TZ != "" {
 			return window, errors.New("tz= is for window=day, week or month")

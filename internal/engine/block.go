@@ -21,6 +21,10 @@ type Block struct {
 	scope      *Scope
 	locations  *location.Tree[*Scope] // nil if there are none
 	usesClient bool
+	// everywhere has the rate lines whose bans are looked at before regex locations.
+	everywhere []*Scope
+	// followsFiles is set if there are locations, and the site picks files.
+	followsFiles bool
 }
 
 // CompileBlock compiles the rules of the handler that is being provisioned.
@@ -32,24 +36,49 @@ func (e *Engine) CompileBlock(ctx caddy.Context, rules []config.Rule) (*Block, e
 	if position.Unreachable && len(rules) > 0 {
 		return nil, rules[0].Errorf("no request gets this far, because a handler before it answers them all; move the line up, or drop the order option")
 	}
-	outer := &Scope{}
+	outer, outerAccess := &Scope{}, []config.Rule(nil)
 	if position.InSite {
-		outer = e.Global
+		outer, outerAccess = e.Global, e.globalAccess
 	}
 	b, c := &Block{engine: e, position: position}, e.Compiler(ctx)
+	c.warnOfLikelyMistakes(rules, outerAccess) // first, since loading a matcher takes it out of its rule
 	var specs []locationSpec
 	if b.scope, specs, err = c.scopeAndLocations(rules, config.Site, outer); err != nil {
 		return nil, err
 	}
-	if len(specs) > 0 {
-		b.scope.At = specs[0].Value.At
-		b.locations, err = location.New(specs)
+	if err := b.addLocations(c, specs); err != nil {
+		return nil, err
 	}
+	b.usesClient = c.clientAddressUse != nil
+	return b, cmp.Or(c.checkInputs(), c.CheckClientAddress())
+}
+
+func (b *Block) addLocations(c *Compiler, specs []locationSpec) (err error) {
+	if len(specs) == 0 {
+		return nil
+	}
+	b.scope.At = specs[0].Value.At
+	if b.locations, err = newLocationTree(specs); err != nil {
+		return err
+	}
+	if b.locations.HasRegexes() {
+		b.everywhere = linesInEveryLocation(b.scope, specs)
+	}
+	fileSystems := c.ctx.FileSystems()
+	b.engine.Servers.WhenLoaded(func() { b.followsFiles = b.position.GuardFiles(fileGuard{}, fileSystems) })
+	if err := checkStrippedPrefixes(specs, &b.position.Paths); err != nil {
+		return err
+	}
+	c.warnOfExcluded(specs, &b.position.Paths)
+	return nil
+}
+
+func newLocationTree(specs []locationSpec) (*location.Tree[*Scope], error) {
+	tree, err := location.New(specs)
 	if fault, ok := errors.AsType[*location.SpecError[*Scope]](err); ok {
 		return nil, fault.Value.At.Errorf("location: %w", fault.Err)
 	}
-	b.usesClient = c.clientAddressUse != nil
-	return b, cmp.Or(err, c.checkInputs(), c.CheckClientAddress())
+	return tree, err
 }
 
 // Frame is one request's time in one block: what the block must undo when the request leaves it.
@@ -61,6 +90,7 @@ type Frame struct {
 	madeState    bool
 	throttles    bool
 	failed       bool
+	visit        visit
 }
 
 // Enter begins a request's time in the block. The caller defers Leave, calls Judge, and ends with
@@ -76,7 +106,7 @@ func (b *Block) Enter(r *http.Request) *Frame {
 	s.Body = &r.Body
 	frame := s.frames[s.depth]
 	s.depth++
-	*frame = Frame{block: b, state: s, madeState: made, claimsBefore: len(s.claims)}
+	frame.block, frame.state, frame.madeState, frame.claimsBefore = b, s, made, len(s.claims)
 	return frame
 }
 
@@ -87,31 +117,49 @@ func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 	if f.block.usesClient {
 		s.NoticeUndeclaredProxy()
 	}
-	chosen, second, refused := f.block.chooseLocation(s)
-	if refused == nil {
-		w, refused = f.enforce(w, chosen, false)
-	}
-	if refused == nil && second != nil {
-		w, refused = f.enforce(w, second, true)
-	}
+	w, refused := f.enforceLocation(w)
+	return w, s.endJudging(refused)
+}
+
+// endJudging follows the last of a frame's rules, and returns the refusal that it is given.
+func (s *RequestState) endJudging(refused *Refusal) *Refusal {
 	if refused == nil && len(s.pending) > 0 {
 		s.lingerInPlace()
 	}
 	if refused != nil && s.watcher != nil {
 		s.watcher.answer(refused.Status) // nothing reached the backend, whether or not the client left
 	}
+	return refused
+}
+
+// enforceLocation applies the rules of the location that the request's path chooses, if any.
+func (f *Frame) enforceLocation(w http.ResponseWriter) (_ http.ResponseWriter, refused *Refusal) {
+	s, b := f.state, f.block
+	if b.locations == nil {
+		return f.enforce(w, b.scope, false)
+	}
+	if banning := b.banningScope(s); banning != nil {
+		if w, refused = f.enforce(w, banning, false); refused != nil {
+			return w, refused
+		}
+		f.visit.met = f.visit.met[:0] // the ban has just ended
+	}
+	f.visit.path, f.visit.strippedBefore = s.HTTP.URL.Path, len(s.files.stripped)
+	chosen, second, err := b.findScopes(s, s.HTTP.URL.Path)
+	if err != nil {
+		return w, s.Fault(b.scope.At, err, http.StatusServiceUnavailable)
+	}
+	if w, refused = f.enforce(w, chosen, false); refused == nil && second != nil {
+		return f.enforce(w, second, true)
+	}
 	return w, refused
 }
 
-// chooseLocation returns the scope that nginx would choose. If Caddy's reading of the path
+// findScopes returns the scope that nginx would choose for a path. If Caddy's reading of the path
 // chooses another, it returns that as second.
-func (b *Block) chooseLocation(s *RequestState) (chosen, second *Scope, _ *Refusal) {
-	if b.locations == nil {
-		return b.scope, nil, nil
-	}
-	chosen, second, err := b.locations.FindBoth(s.HTTP.URL.Path, &s.Regexes)
-	if err != nil {
-		return nil, nil, s.Fault(b.scope.At, err, http.StatusServiceUnavailable)
+func (b *Block) findScopes(s *RequestState, path string) (chosen, second *Scope, err error) {
+	if chosen, second, err = b.locations.FindBoth(path, &s.Regexes); err != nil {
+		return nil, nil, err
 	}
 	chosen, second = cmp.Or(chosen, b.scope), cmp.Or(second, b.scope)
 	if chosen == second {
@@ -120,17 +168,30 @@ func (b *Block) chooseLocation(s *RequestState) (chosen, second *Scope, _ *Refus
 	return chosen, second, nil
 }
 
-// enforce applies one scope's rules in nginx's order: rates, any delay, limit_conn, then access.
+// enforce applies one scope's settings and rules.
 func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool) (http.ResponseWriter, *Refusal) {
 	s := f.state
 	settings := s.settingsFor(f.block, scope, secondReading)
-	s.engine.Observer.Entered(Entry{s, scope, settings, secondReading})
+	s.engine.Observer.Entered(Entry{Request: s, Scope: scope, Settings: settings, SecondReading: secondReading})
+	if f.block.followsFiles {
+		f.visit.met = append(f.visit.met, metScope{scope, settings, secondReading})
+	}
 	if !secondReading {
 		s.headers = settings.headers
 		if settings.referers != nil {
 			s.Vars[variables.ReferersVar] = settings.referers.list
 		}
 	}
+	w, refused := f.limit(w, scope, settings)
+	if refused == nil && settings.rate != nil {
+		w, refused = f.limitRate(w, settings, secondReading)
+	}
+	return w, refused
+}
+
+// limit applies a scope's rules in nginx's order: rates, any delay, limit_conn, then access.
+func (f *Frame) limit(w http.ResponseWriter, scope *Scope, settings *Settings) (http.ResponseWriter, *Refusal) {
+	s := f.state
 	if s.watcher == nil && (scope.NeedsAnswer || settings.headers > headersOff || s.engine.recordsStatus) {
 		f.watcher = s.watch(w)
 		w = f.watcher
@@ -138,9 +199,6 @@ func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool)
 	refused := s.Limit(scope, settings)
 	if refused == nil {
 		refused = s.checkAccess(scope)
-	}
-	if refused == nil && settings.rate != nil {
-		w, refused = f.limitRate(w, settings, secondReading)
 	}
 	return w, refused
 }
@@ -187,7 +245,8 @@ func (f *Frame) Leave() {
 	s.depth--
 	// After an error, a block in handle_errors may still need to know what was charged.
 	finished := f.madeState && (!f.failed || !f.block.position.HandlesErrors)
-	*f = Frame{} // so that the pool keeps no config alive
+	clear(f.visit.met) // so that the pool keeps no config alive
+	*f = Frame{visit: visit{met: f.visit.met[:0]}}
 	if finished {
 		s.recycle()
 	}

@@ -58,9 +58,6 @@ func (c *Compiler) CheckClientAddress() error {
 	return nil
 }
 
-// Warn logs a warning about the config.
-func (c *Compiler) Warn(warning error) { c.Engine.logger.Warn(warning.Error()) }
-
 // Scope compiles rules that have no locations.
 func (c *Compiler) Scope(rules []config.Rule, context config.Context, outer *Scope) (*Scope, error) {
 	s, _, err := c.scopeAndLocations(rules, context, outer)

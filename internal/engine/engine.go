@@ -29,6 +29,10 @@ type Engine struct {
 	// Global is the rules that every site inherits.
 	Global *Scope
 
+	// globalAccess is the global block's access lines, and warned has the warnings given so far.
+	globalAccess []config.Rule
+	warned       map[string]bool
+
 	families    Families
 	logger      *zap.Logger
 	zones       map[string]*Zone
@@ -69,13 +73,21 @@ func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err er
 		return err
 	}
 	e.recordsStatus = e.offersPlaceholders && (e.Variables.DefinitionsReadResponse() || caddycompat.MayReadPlaceholders(ctx, placeholderPrefix+"status"))
+	if err := global.CheckZoneNames(); err != nil {
+		return err
+	}
 	for _, declared := range global.Zones {
 		if err := e.declareGlobal(declared); err != nil {
 			return err
 		}
 	}
-	e.Global, err = e.Compiler(ctx).Scope(global.Rules, config.InGlobal, &Scope{Settings: defaultSettings})
-	return err
+	c := e.Compiler(ctx)
+	if e.Global, err = c.Scope(global.Rules, config.InGlobal, &Scope{Settings: defaultSettings}); err != nil {
+		return err
+	}
+	e.globalAccess = accessLinesOf(global.Rules)
+	c.warnOfLikelyMistakes(global.Rules, nil)
+	return nil
 }
 
 // Zones returns the config's zones, sorted by name.

@@ -57,6 +57,9 @@ type Entry struct {
 	Settings *Settings
 	// SecondReading is set for a location that only Caddy's reading of the path chooses.
 	SecondReading bool
+	// Whole is set for the location of the file that Caddy has picked. It has all of the location's
+	// rules, and Scope only those that the request is still to meet.
+	Whole *Scope
 }
 
 // Judgement is what one line made of a request.

@@ -47,6 +47,8 @@ type RequestState struct {
 	frames []*Frame
 	depth  int
 
+	files fileState
+
 	inherited []inheritedSettings
 	merged    []Settings // the storage of those that are worked out for this request
 
@@ -137,6 +139,7 @@ func (s *RequestState) release(from int, kind zone.Kind) {
 
 func (s *RequestState) recycle() {
 	s.owner.Store(0)
+	s.files.stripped = s.files.stripped[:0]
 	s.Reset()
 	s.status, s.peeked = 0, s.peeked[:0]
 	s.lookedForProxy = false

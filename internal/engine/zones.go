@@ -39,9 +39,6 @@ type Zone struct {
 }
 
 func (e *Engine) declareGlobal(declared config.Zone) error {
-	if earlier := e.zones[declared.Name]; earlier != nil {
-		return declared.At.Errorf("zone %q is already declared at %s", declared.Name, earlier.Declared.At)
-	}
 	// limit_req_zone and limit_conn_zone are nginx's lines, so they keep its meaning for an empty key.
 	z, err := e.declare(declared, declared.Type == "window")
 	if err != nil {
@@ -66,8 +63,9 @@ func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error
 	declared.Limit = config.Value(variables.ExpandShorthands(string(declared.Limit)))
 	if earlier := e.zones[declared.Name]; earlier != nil {
 		if !earlier.Declared.Equal(declared) {
-			return nil, fmt.Errorf("zone %q is declared differently at %s; make the two equal, or give one another name "+
-				"(a zone with no key= has ipv6_prefix=64)", declared.Name, earlier.Declared.At)
+			return nil, &config.RedeclaredError{First: earlier.Declared.At, Second: declared.At, Message: fmt.Sprintf(
+				"zone %q is declared differently at %s; make the two equal, or give one another name "+
+					"(a zone with no key= has ipv6_prefix=64)", declared.Name, earlier.Declared.At)}
 		}
 		return earlier, nil
 	}

@@ -37,6 +37,7 @@ type Tree[T any] struct {
 	patterns   *pattern.Set // of regexes; nil if there are none
 	// hasCapitals is set if lower case may change an exact or prefix location, here or further in.
 	hasCapitals bool
+	hasRegexes  bool // here or further in
 }
 
 type node[T any] struct {
@@ -93,15 +94,19 @@ func build[T any](specs []Spec[T], parent *Spec[T]) (*Tree[T], error) {
 				return nil, err
 			}
 			tree.hasCapitals = tree.hasCapitals || n.nested.hasCapitals
+			tree.hasRegexes = tree.hasRegexes || n.nested.hasRegexes
 		}
 	}
 	tree.asWritten = newNameTable(literal, func(name string) string { return name })
 	tree.lowerCased = newNameTable(literal, strings.ToLower)
 	if len(patterns) > 0 {
-		tree.patterns = pattern.NewSet(patterns)
+		tree.patterns, tree.hasRegexes = pattern.NewSet(patterns), true
 	}
 	return &tree, nil
 }
+
+// HasRegexes reports whether a search may run a regex.
+func (t *Tree[T]) HasRegexes() bool { return t.hasRegexes }
 
 func (s *Spec[T]) isRegex() bool { return s.Modifier == "~" || s.Modifier == "~*" }
 

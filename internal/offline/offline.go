@@ -225,13 +225,14 @@ type standIn struct {
 	Authenticates bool   `json:"authenticates"`
 	Answers       bool   `json:"answers"`
 	Status        string `json:"status"`
+	picker
 }
 
 func (standIn) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers." + standInName, New: func() caddy.Module { return new(standIn) }}
 }
 
-func (s standIn) ServeHTTP(w http.ResponseWriter, request *http.Request, next caddyhttp.Handler) error {
+func (s *standIn) ServeHTTP(w http.ResponseWriter, request *http.Request, next caddyhttp.Handler) error {
 	r := request.Context().Value(runKey).(*run)
 	if s.Answers || (s.Authenticates && r.request.Status == http.StatusUnauthorized) {
 		r.result.AnsweredBy, r.result.FixedStatus = s.For, s.Status

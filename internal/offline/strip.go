@@ -120,6 +120,7 @@ func stripHandler(handler object) object {
 		return handler
 	}
 	standIn := object{"handler": standInName, "for": name}
+	keepPicker(standIn, handler)
 	switch {
 	case name == "authentication" || name == "nginx_auth":
 		standIn["authenticates"] = true

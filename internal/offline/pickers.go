@@ -1,0 +1,49 @@
+package offline
+
+import (
+	"encoding/json"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy/fastcgi"
+)
+
+// picker is what a stand-in keeps of a handler that picks a file, so that a request meets the
+// file's location as it does on the server. The file is looked for, and never read.
+type picker struct {
+	FileServer json.RawMessage `json:"file_server"`
+	SplitPath  []string        `json:"split_path"`
+
+	loaded caddyhttp.MiddlewareHandler
+}
+
+// keepPicker copies to a stand-in what says which file its handler picks.
+func keepPicker(standIn, handler object) {
+	if transport, _ := handler["transport"].(object); transport["protocol"] == "fastcgi" {
+		standIn["split_path"] = transport["split_path"]
+	}
+	if handler["handler"] == "file_server" {
+		kept := object{}
+		for _, field := range []string{"fs", "root", "hide", "index_names", "canonical_uris", "browse"} {
+			kept[field] = handler[field]
+		}
+		standIn["file_server"] = kept
+	}
+}
+
+// Provision implements caddy.Provisioner.
+func (p *picker) Provision(ctx caddy.Context) error {
+	if p.SplitPath != nil {
+		p.loaded = &reverseproxy.Handler{Transport: &fastcgi.Transport{SplitPath: p.SplitPath}}
+	}
+	if p.FileServer == nil {
+		return nil
+	}
+	loaded, err := ctx.LoadModuleByID("http.handlers.file_server", p.FileServer)
+	p.loaded, _ = loaded.(caddyhttp.MiddlewareHandler)
+	return err
+}
+
+// StandsFor implements caddycompat.StandIn.
+func (p *picker) StandsFor() caddyhttp.MiddlewareHandler { return p.loaded }
