@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddylimits/caddy-limits/internal/caddyratelimit"
 	"github.com/caddylimits/caddy-limits/internal/migrate"
 	"github.com/caddylimits/caddy-limits/internal/textfile"
 )
@@ -22,7 +23,10 @@ func migrateCommand() *cobra.Command {
 access decisions. A report on standard error says what became of every line.
 
 Where a protection cannot be carried, its routes refuse requests until you act
-on the TODO beside them. The Caddyfile is still printed, and the exit status is 1.`,
+on the TODO beside them. The Caddyfile is still printed, and the exit status is 1.
+
+Given a Caddyfile with the caddy-ratelimit plugin's rate_limit blocks, it prints
+that file with those blocks rewritten.`,
 		Example: "  nginx -T | caddy limits migrate - > Caddyfile",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -45,6 +49,9 @@ func runMigrate(cmd *cobra.Command, name string, options migrate.Options) (err e
 	}
 	if err != nil {
 		return err
+	}
+	if caddyratelimit.IsIn(input) {
+		return migrateRateLimit(cmd, name, input)
 	}
 	result, err := migrate.Run(name, input, options)
 	if err != nil {
