@@ -40,8 +40,9 @@ func (w *rewriter) rules(holder object) { filter(holder, "rules", w.rule) }
 
 // rule reports whether the rule can run.
 func (w *rewriter) rule(rule object) bool {
-	before := len(rule)
-	if w.only(rule, ruleFields, "the rule"); len(rule) < before || !w.matchers(child(rule, "match")) {
+	isFlood := rule["limit_flood"] != nil
+	isWhole := w.only(rule, ruleFields, "the rule")
+	if isFlood || !isWhole || !w.matchers(child(rule, "match")) {
 		return false
 	}
 	for _, verb := range []string{"allow", "deny"} {
@@ -58,6 +59,7 @@ func (w *rewriter) rule(rule object) bool {
 		include["path"] = w.absolute(text(include, "path"))
 	}
 	for _, kind := range []string{"limit_req", "limit_window", "limit_conn"} {
+		delete(child(rule, kind), "block")
 		if zone := child(child(rule, kind), "declare"); zone != nil {
 			w.rates[text(child(rule, kind), "zone")] = w.zone(zone)
 		}

@@ -72,5 +72,6 @@ var (
 	ruleFields = fields{
 		kept: `limit_req limit_window limit_conn allow deny include location limit_except settings list
 			valid_referers match at`,
+		ignored: `block limit_flood`, // a block would shut verify itself out, and hide every later answer
 	}
 )

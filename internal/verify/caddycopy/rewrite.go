@@ -73,18 +73,21 @@ func (w *rewriter) omit(where, what string) {
 	}
 }
 
-// only deletes the fields that are not kept. Go matches JSON's names in any letter case, so a
+// only deletes the fields that are not kept, and reports whether none was an omission. Go matches JSON's names in any letter case, so a
 // field in another case must go too.
-func (w *rewriter) only(o object, f fields, kind string) {
+func (w *rewriter) only(o object, f fields, kind string) (whole bool) {
+	whole = true
 	for _, name := range slices.Sorted(maps.Keys(o)) {
 		if slices.Contains(strings.Fields(f.kept), name) {
 			continue
 		}
 		if !slices.Contains(strings.Fields(f.ignored), name) {
 			w.omit(text(o, "at"), kind+" "+name)
+			whole = false
 		}
 		delete(o, name)
 	}
+	return whole
 }
 
 // config returns a new top level, so the admin endpoint, logs and storage are never the original's.
