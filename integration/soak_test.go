@@ -21,8 +21,11 @@ const (
 	soakPeakMemoryAllowance = 64 << 20
 )
 
-// TestSoak floods a zone with new keys while Caddy reloads every second, clients
-// hang up at random, the store comes and goes and the wall clock jumps. The zone has
+// soakStoreMemory is the shared zones' sizes, and what an empty Redis takes.
+const soakStoreMemory = 6 << 20
+
+// TestSoak floods a zone and two quotas with new keys while Caddy reloads every second, clients
+// hang up at random, the store is slow and comes and goes, and the wall clock jumps. The zone has
 // one byte for each key, so the full run puts ten million keys through 10m:
 //
 //	CADDY_LIMITS_SOAK_KEYS=10000000 go test ./integration -run TestSoak -v -timeout 0
@@ -30,16 +33,21 @@ func TestSoak(t *testing.T) {
 	keys := sizeFromEnv(t, "CADDY_LIMITS_SOAK_KEYS", 20_000)
 	zoneSize := max(64<<10, keys/1_000_000<<20, keys>>10<<10)
 	redis := testrig.StartRedis(t, testrig.Config{Text: "appendonly yes"})
+	proxy := testrig.StartRedisProxy(t, redis)
 	s := scenario{
 		http: fmt.Sprintf(`
-			store redis://%s
+			store %s {
+				timeout 50ms
+			}
 			limit_req_zone $arg_shared zone=shared:64k rate=1r/d sync
 			limit_window_zone $arg_delayed zone=busy:64k empty=skip limit=50 window=1s sync
 			limit_req_zone $arg_key zone=flood:%dk rate=1r/d
 			limit_req_zone $arg_delayed zone=delays:64k rate=20r/s
 			limit_window_zone $arg_holder zone=failures:64k empty=skip limit=50 window=1s
 			limit_window_zone $arg_quota zone=saved:64k empty=skip limit=1 window=24h
-			limit_conn_zone $arg_holder zone=slots:64k`, redis.Addr, zoneSize>>10),
+			limit_window_zone $arg_plan zone=plans:1m empty=skip limit=30 window=240h sync
+			limit_window_zone $arg_billed zone=billed:1m empty=skip limit=2000000000 window=240h sync
+			limit_conn_zone $arg_holder zone=slots:64k`, proxy.URL, zoneSize>>10),
 		server: `
 			limit_req zone=flood burst=9 nodelay
 			limit_req zone=shared burst=9 nodelay
@@ -47,6 +55,8 @@ func TestSoak(t *testing.T) {
 			limit_window zone=busy
 			limit_window zone=failures count=401
 			limit_window zone=saved
+			limit_window zone=plans
+			limit_window zone=billed
 			limit_window_status 503
 			limit_conn slots 3
 			location /queued {
@@ -59,10 +69,10 @@ func TestSoak(t *testing.T) {
 	}
 	server := s.mustStart(t, pasted)
 	expectSteps(t, server, "/flood?key=abuser => 200*10 503\n/flood?shared=abuser => 200*10 503\n/flood?quota=abuser => 200 503")
+	expectSteps(t, server, "/flood?plan=customer => 200*30 503")
 	testrig.Eventually(t, "a key in the store", func() bool {
 		server.Get("/flood?shared=early")
-		reply, err := redis.Ask("DBSIZE")
-		return err == nil && reply != ":0"
+		return redis.Command("KEYS", "*:req:shared:*") != ""
 	})
 	idle := measureResources(t, server)
 
@@ -85,7 +95,12 @@ func TestSoak(t *testing.T) {
 	// No answer at all, status 0, is a connection that a reload has closed.
 	transport := &http.Transport{MaxIdleConnsPerHost: 8}
 	repeat(8, func() {
-		switch status := roundTrip(t.Context(), transport, fmt.Sprint("http://", server.Addr, "/flood?key=", nextKey.Add(1))); status {
+		key := nextKey.Add(1)
+		target := fmt.Sprint("/flood?key=", key, "&quota=", key)
+		if key%8 == 0 {
+			target += fmt.Sprint("&plan=", key)
+		}
+		switch status := roundTrip(t.Context(), transport, "http://"+server.Addr+target); status {
 		case http.StatusOK:
 			admitted.Add(1)
 		case 0:
@@ -101,13 +116,27 @@ func TestSoak(t *testing.T) {
 		time.Sleep(50 * time.Millisecond)
 	})
 	repeat(1, func() {
-		for _, target := range []string{"/flood?key=abuser", "/flood?shared=abuser", "/flood?quota=abuser", "/flood?holder=full"} {
+		for _, target := range []string{"/flood?key=abuser", "/flood?shared=abuser", "/flood?quota=abuser", "/flood?plan=customer", "/flood?holder=full"} {
 			if status := server.Get(target).Status; status != http.StatusServiceUnavailable && status != 0 {
 				t.Errorf("%s got %d after %d keys", target, status, admitted.Load())
 			}
 		}
 		checks.Add(1)
 		time.Sleep(10 * time.Millisecond)
+	})
+	var billed, unanswered atomic.Int64
+	repeat(2, func() {
+		if server.Get("/flood?billed=customer").Status == http.StatusOK {
+			billed.Add(1)
+		} else {
+			unanswered.Add(1)
+		}
+		time.Sleep(10 * time.Millisecond)
+	})
+	repeat(1, func() {
+		faults := []testrig.Fault{{}, {}, {Delay: 30 * time.Millisecond}, {Delay: 80 * time.Millisecond}, {Freeze: true}, {LoseAnswers: true}}
+		proxy.Set(faults[rand.IntN(len(faults))])
+		time.Sleep(time.Duration(rand.IntN(400)) * time.Millisecond)
 	})
 	jumps := []time.Duration{1000 * time.Hour, -1000 * time.Hour, 13 * time.Hour, -13 * time.Hour, 0}
 	reloads, broken := 0, brokenVersions(s, server.Backend.Addr)
@@ -132,6 +161,14 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	workers.Wait()
+	proxy.Set(testrig.Fault{})
+	testrig.Eventually(t, "the store to have every billed request, once", func() bool {
+		used := int64(usedIn(server.caddy, "billed", "customer"))
+		return used >= billed.Load() && used <= billed.Load()+unanswered.Load()
+	})
+	if used := redis.Info("memory", "used_memory:"); used > soakStoreMemory {
+		t.Errorf("the store uses %.0f bytes", used)
+	}
 	transport.CloseIdleConnections()
 	server.Backend.Open("end")
 	held.Wait()

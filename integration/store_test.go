@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -263,4 +264,108 @@ func TestValidateLeavesTheStoreAlone(t *testing.T) {
 	if output := testrig.NewCaddy(t, testrig.Config{Text: text}).Run("validate"); !strings.Contains(output.Stderr, "{env.STORE_PASSWORD} is empty") {
 		t.Errorf("without the variable, caddy validate said:\n%s", output.Stderr)
 	}
+}
+
+func quotaCaddyfile(url, sync string) string {
+	global := ""
+	if url != "" {
+		global = block("limits", block("store "+url, patientStore))
+	}
+	return testrig.Caddyfile(global, "limit_window zone=quota key=$http_x_client limit=20 window=month ban=2h "+sync+"\nrespond ok")
+}
+
+func admittedOf(node *testrig.Caddy, requests int, client string) int {
+	return testrig.Tally(node.Together(requests, asClient(client, "/")))[200]
+}
+
+// usedIn returns what a node says that a key has used, or -1 if it cannot say.
+func usedIn(node *testrig.Caddy, zone, key string) int {
+	answer := node.Admin.Do(testrig.Request{
+		Method: "POST", Target: "/limits/show", Header: []string{"Content-Type: application/json"},
+		Body: fmt.Sprintf(`{"zone": %q, "key": %q}`, zone, key),
+	})
+	var shown struct{ Used float64 }
+	if answer.Status != 200 || json.Unmarshal([]byte(answer.Body), &shown) != nil {
+		return -1
+	}
+	return int(shown.Used)
+}
+
+func TestCountsAndBansFollowSyncBothWays(t *testing.T) {
+	t.Parallel()
+	reload := func(t *testing.T, node *testrig.Caddy, text string) { must(t, node.Reload(text)) }
+	restart := func(t *testing.T, node *testrig.Caddy, text string) {
+		node.Stop()
+		node.Write("Caddyfile", text)
+		must(t, node.Start())
+	}
+	for name, change := range map[string]func(*testing.T, *testrig.Caddy, string){"reload": reload, "restart": restart} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url := testrig.StartRedis(t, testrig.Config{}).URL()
+			one := testrig.StartCaddy(t, testrig.Config{Text: quotaCaddyfile("", "")})
+			two := testrig.StartCaddy(t, testrig.Config{Text: quotaCaddyfile("", "")})
+			expectAdmitted := func(what string, got, want int) {
+				t.Helper()
+				if got != want {
+					t.Errorf("%s: admitted %d, want %d", what, got, want)
+				}
+			}
+			for _, client := range []string{"a", "b"} {
+				expectAdmitted("apart", admittedOf(one, 3, client)+admittedOf(two, 5, client), 8)
+			}
+			expectAdmitted("the abuser", admittedOf(one, 21, "abuser"), 20)
+
+			// The second round must carry nothing again.
+			for _, text := range []string{quotaCaddyfile(url, "sync"), quotaCaddyfile(url, "sync size=200m")} {
+				for _, node := range []*testrig.Caddy{one, two} {
+					change(t, node, text)
+					expectAdmitted("shared", admittedOf(node, 1, "a")+admittedOf(node, 1, "b")+admittedOf(node, 1, "abuser"), 2)
+				}
+			}
+			expectAdmitted("the rest of the shared quota", admittedOf(one, 20, "a"), 8)
+			expectAdmitted("a client of one node", admittedOf(one, 15, "c"), 15)
+
+			// A reload may drop the store with sync. After a restart, a node without one has only what it saw.
+			if name == "reload" {
+				url = ""
+			}
+			change(t, two, quotaCaddyfile(url, ""))
+			testrig.Eventually(t, "the copy of the store's counts", func() bool {
+				return usedIn(two, "quota", "c") == 15
+			})
+			expectAdmitted("the rest, without sync", admittedOf(two, 20, "b"), 8)
+			expectAdmitted("the other node's client", admittedOf(two, 20, "c"), 5)
+			expectAdmitted("the abuser", admittedOf(two, 1, "abuser"), 0)
+		})
+	}
+}
+
+func TestASlowStoreLiftsNoQuota(t *testing.T) {
+	t.Parallel()
+	redis := testrig.StartRedis(t, testrig.Config{})
+	proxy := testrig.StartRedisProxy(t, redis)
+	text := func(url, timeout string) string {
+		return sharedCaddyfile(url, "timeout "+timeout, "limit_window zone=quota key=$http_x_client limit=100 window=month sync\nrespond ok")
+	}
+	node := testrig.StartCaddy(t, testrig.Config{Text: text(proxy.URL, "50ms")})
+	admitted := 0
+	for round := range 12 {
+		proxy.Set(testrig.Fault{Delay: time.Duration(round%3) * 40 * time.Millisecond})
+		admitted += admittedOf(node, 30, "a")
+		time.Sleep(50 * time.Millisecond)
+	}
+	proxy.Set(testrig.Fault{})
+	if admitted > 100 {
+		t.Fatalf("one node admitted %d of 100", admitted)
+	}
+	other := testrig.StartCaddy(t, testrig.Config{Text: text(redis.URL(), "10s")})
+	testrig.Eventually(t, "the store to have what the node admitted", func() bool {
+		return usedIn(other, "quota", "a") == admitted
+	})
+}
+
+func TestThreeNodesShareOneLimitOnShardsBehindOneAddress(t *testing.T) {
+	t.Parallel()
+	startFleet(t, 3, testrig.StartShardedRedis(t).URL(), patientStore).checkExactness()
 }

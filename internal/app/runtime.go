@@ -128,7 +128,7 @@ func (r *Runtime) start() error {
 		return err
 	}
 	if r.Store != nil {
-		r.Store.Start(r.Logger) // it does not wait for a store that is down
+		r.startStore()
 	}
 	r.Observer.Start(r.Engine.Zones())
 	if r.replaces != nil {

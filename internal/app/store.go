@@ -7,10 +7,12 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddylimits/caddy-limits/internal/store"
+	"github.com/caddylimits/caddy-limits/internal/storeconfig"
+	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // openStore checks the store's config. It connects to nothing, and leaves a running link as it is.
-func (r *Runtime) openStore(config *store.Config) error {
+func (r *Runtime) openStore(config *storeconfig.Config) error {
 	replacer := caddy.NewReplacer()
 	settings, err := config.Resolve(func(text string) (string, error) {
 		return replacer.ReplaceOrErr(text, true, true)
@@ -26,4 +28,13 @@ func (r *Runtime) openStore(config *store.Config) error {
 		_, _ = r.Process.storeLinks.Delete(settings.Identity()) // Destruct cannot fail
 	})
 	return nil
+}
+
+// startStore does not wait for a store that is down.
+func (r *Runtime) startStore() {
+	var zones []*zone.Zone
+	for _, z := range r.Engine.Zones() {
+		zones = append(zones, &z.Zone)
+	}
+	r.Store.Start(r.Logger, zones...)
 }

@@ -150,16 +150,17 @@ func BenchmarkStoreMemory(b *testing.B) {
 		zone           *spec
 		keys, requests int
 	}{
-		{"req", bucket(), 5000, 1}, {"fixed", window(algo.ModeFixed, hour), 5000, 1}, {"log/100", window(algo.ModeLog, hour), 500, 100},
+		{"req", bucket(), 5000, 1}, {"fixed", window(algo.ModeFixed, hour), 5000, 1}, {"log/1", window(algo.ModeLog, hour), 5000, 1},
+		{"log/31", window(algo.ModeLog, hour), 500, 31}, {"log/100", window(algo.ModeLog, hour), 500, 100},
 	} {
 		b.Run(test.name, func(b *testing.B) {
 			redis := startRedis(b)
 			n := connect(b, at(redis))
 			for b.Loop() {
-				redis.Command("FLUSHALL")
+				z := test.zone.with(func(z *spec) { z.id += fmt.Sprint("-", specs.Add(1)) })
 				before := redis.Info("memory", "used_memory:")
 				crowd([]*node{n}, test.keys*test.requests, func(i int) []line {
-					return []line{{zone: test.zone, key: strconv.Itoa(i % test.keys), rate: 1, limit: 1000}}
+					return []line{{zone: z, key: strconv.Itoa(i % test.keys), rate: 1, limit: 1000}}
 				})
 				b.ReportMetric((redis.Info("memory", "used_memory:")-before)/float64(test.keys), "bytes/key")
 			}

@@ -36,19 +36,20 @@ type counters struct {
 	latencies                   [len(LatencyBounds) + 1]atomic.Uint64
 }
 
-func (m *counters) observe(latency time.Duration) {
+func (c *counters) observe(latency time.Duration) {
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], latency.Seconds())
-	m.latencies[bucket].Add(1)
-	m.latencySum.Add(int64(latency))
+	c.latencies[bucket].Add(1)
+	c.latencySum.Add(int64(latency))
 }
 
-func (m *counters) stats() Stats {
+func (c *counters) stats() Stats {
 	stats := Stats{
-		Commands: m.commands.Load(), Errors: m.errors.Load(), Fallbacks: m.fallbacks.Load(),
-		LatencySum: time.Duration(m.latencySum.Load()).Seconds(), LatencyBuckets: map[float64]uint64{},
+		Commands: c.commands.Load(), Errors: c.errors.Load(), Fallbacks: c.fallbacks.Load(),
+		LatencySum: time.Duration(c.latencySum.Load()).Seconds(), LatencyBuckets: map[float64]uint64{},
 	}
-	for i := range m.latencies {
-		if stats.LatencyCount += m.latencies[i].Load(); i < len(LatencyBounds) {
+	for i := range c.latencies {
+		stats.LatencyCount += c.latencies[i].Load()
+		if i < len(LatencyBounds) {
 			stats.LatencyBuckets[LatencyBounds[i]] = stats.LatencyCount
 		}
 	}

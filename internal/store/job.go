@@ -1,6 +1,7 @@
 package store
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,19 +11,18 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// job is ops on one pipeline that the store does as one.
+// job is a list of ops that the store does as one. All their keys belong to one pipeline.
 type job struct {
-	ops    []op
-	queued clock.Time
-	// tally, if set, is what the job reconciles.
-	tally *tally
+	ops []op
+	// tally or restore is set if the job was made from one.
+	tally   *tally
+	restore *restore
 
-	// err is nil if the store did the job, at storeNow. The call was made at sent.
-	err            error
+	// The store did the job at storeNow, in a call made at sent.
 	sent, storeNow clock.Time
 
-	// A job that a request waits for belongs to the pipeline until it says so on done, and for good if
-	// the request gives up first.
+	// A job that somebody waits for belongs to the pipeline until its state is finished, and for
+	// good once it is abandoned. Whoever changes the state for the waiter signals done.
 	done  chan struct{}
 	timer *time.Timer
 	state atomic.Int32
@@ -35,13 +35,15 @@ const (
 )
 
 var awaitedJobs = sync.Pool{New: func() any {
-	timer := time.NewTimer(time.Hour)
-	timer.Stop()
-	return &job{done: make(chan struct{}, 1), timer: timer}
+	return &job{done: make(chan struct{}, 1), timer: time.NewTimer(time.Hour)}
 }}
 
-// awaitedJob returns an empty job for pipeline.await.
-func awaitedJob() *job { return awaitedJobs.Get().(*job) }
+// awaitedJob returns a job for pipeline.await.
+func awaitedJob(ops ...op) *job {
+	j := awaitedJobs.Get().(*job)
+	j.ops = append(j.ops, ops...)
+	return j
+}
 
 func (j *job) recycle() {
 	clear(j.ops)
@@ -49,11 +51,20 @@ func (j *job) recycle() {
 	awaitedJobs.Put(j)
 }
 
+// abandon tells the job's waiter, if it still has one, that the store has failed.
+func (j *job) abandon() {
+	if j.state.CompareAndSwap(awaited, abandoned) {
+		j.done <- struct{}{}
+	}
+}
+
 func (j *job) decides() bool { return j.ops[0].verb <= charge }
 
-// keeps reports whether the job is as good after a long outage. A tally's charges carry their
-// times, where a ban would begin anew.
-func (j *job) keeps() bool { return j.tally != nil && j.ops[0].verb != banOnce }
+// mustRun reports whether the job is kept through an outage. Any other is only of use to its waiter.
+func (j *job) mustRun() bool {
+	first := &j.ops[0]
+	return j.done == nil || first.verb == add || first.verb == refund || first.release > 0
+}
 
 // outcome is that of a decision that the store has made.
 func (j *job) outcome() (outcome zone.Outcome) {
@@ -67,7 +78,37 @@ func (j *job) outcome() (outcome zone.Outcome) {
 func (o *op) undo(storeNow clock.Time) (op, bool) {
 	undo := op{verb: read, zone: o.zone, key: o.key, rate: o.rate, release: o.charge}
 	if o.verb == charge {
-		undo.verb, undo.release, undo.charge, undo.at, undo.level = refund, 0, o.charge, storeNow, algo.Level(o.answer.used)+o.charge.Level()
+		undo.verb, undo.release, undo.charge, undo.undoes = refund, 0, o.charge, true
+		undo.at, undo.level = storeNow, algo.Level(o.answer.used)+o.charge.Level()
 	}
 	return undo, o.verb != check && o.charge > 0
+}
+
+// timeoutTicks is how many parts a timeout is counted in. It is more than the number of times that
+// a job and its answer pass from one goroutine to another.
+const timeoutTicks = 16
+
+// budget is what is left of a timeout. It measures the store's delay and not our own: however long
+// this process is paused, or its goroutines wait for a core, that counts as one tick.
+type budget struct {
+	tick time.Duration
+	left int
+}
+
+func newBudget(timeout time.Duration) budget { return budget{timeout / timeoutTicks, timeoutTicks} }
+
+// wait reports whether done is signalled before the budget is spent.
+func (b *budget) wait(done <-chan struct{}, timer *time.Timer) bool {
+	defer timer.Stop()
+	for ; b.left > 0; b.left-- {
+		timer.Reset(b.tick)
+		select {
+		case <-done:
+			return true
+		case <-timer.C:
+			// A timer's goroutine runs at once, while one that the network has woken queues for a core.
+			runtime.Gosched()
+		}
+	}
+	return false
 }

@@ -50,7 +50,8 @@ func (l *leases) update(z *zone.Zone, key *table.Key, change func(*lease)) {
 	defer stripe.Unlock()
 	found := stripe.all[id]
 	found.zone = z
-	if change(&found); found.own <= 0 && found.others <= 0 {
+	change(&found)
+	if found.own <= 0 && found.others <= 0 {
 		delete(stripe.all, id)
 		return
 	}
@@ -81,7 +82,8 @@ func (l *leases) due(now clock.Time) (renewals []op, holding bool) {
 		stripe := &l.stripes[i]
 		stripe.Lock()
 		for id, found := range stripe.all {
-			switch holding = holding || found.own > 0; {
+			holding = holding || found.own > 0
+			switch {
 			case now.Sub(found.written) < renewAfter:
 			case found.own > 0:
 				found.written = now

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -94,9 +95,8 @@ func TestOutages(t *testing.T) {
 			fresh := rate.by("fresh")
 			expect(t, "admitted by two nodes afterwards", n.admits(6, fresh)+other.admits(6, fresh), 10)
 			testrig.Eventually(t, "the store to learn of the slots", func() bool { return other.used(t, conn) == 3 })
-			if used := other.used(t, rate); used > 4 {
-				t.Errorf("the store counts %f, so a request that on_error judged was charged there too", used)
-			}
+			reconcile(n)
+			expect(t, "the store's count, with what the node admitted alone", math.Ceil(other.used(t, rate)), 10)
 			n.awaitSaid(t, saidBack)
 			expect(t, "log lines", n.logs.Len(), 2)
 			testrig.Eventually(t, "both events", func() bool { return heard.Load() == 2 })
@@ -201,7 +201,7 @@ func TestAClusterSharesWhatItsLiveMastersHoldAndFailsOver(t *testing.T) {
 	for _, n := range []*node{one, other} {
 		n.awaitSaid(t, saidBack)
 	}
-	expect(t, "used, by the new master", other.used(t, lost), 2)
+	expect(t, "used, by the new master", other.used(t, lost), 4)
 	expect(t, "times that it was logged as down", one.said(saidDown), 1)
 }
 
@@ -270,7 +270,7 @@ func TestTLSAndAUserWithFewRights(t *testing.T) {
 }
 
 // neededRights are those that docs/cluster.md lists.
-const neededRights = "+eval +evalsha +time +mget +set +hget +hset +hdel +del +pexpire +scan +ping +select +role +asking +cluster|slots +cluster|shards"
+const neededRights = "+eval +evalsha +time +mget +set +hget +hset +hdel +del +pexpire +scan +ping +select +role +asking +cluster|slots +cluster|shards " + indexRights
 
 func TestSeveralPlainServersAreExplained(t *testing.T) {
 	n := startNode(t, at(startRedis(t), startRedis(t)))

@@ -1,18 +1,13 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/rueidis"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
@@ -20,62 +15,72 @@ import (
 )
 
 const (
-	// So many ops keep one call to a millisecond or two of the store's time.
-	mostUrgentInBatch, mostBulkInBatch = 256, 256
-	// Work that no request waits for is kept through a short outage, within these bounds.
-	longestQueue, queuedLife = 1 << 17, 5 * clock.Second
-
-	probeEvery = 200 * time.Millisecond
+	// So many ops of each sort keep one call to a few milliseconds of the store's time.
+	mostInBatch = 256
+	probeEvery  = 200 * time.Millisecond
 )
 
-var (
-	errDown     = errors.New("the store does not answer")
-	errBadClock = errors.New("the store ran no call in time, or its clock jumps")
-)
+var errDown = errors.New("the store does not answer")
 
-// pipeline carries the work of a single server, or of one Cluster slot. It has one call in flight,
-// and all that arrives meanwhile goes in the next: the busier the node, the less a request costs
-// the store. Jobs are sent once and never again.
+// pipeline carries the work of a single server, or of one slot of a sharded store. It has one call
+// in flight, and all that arrives meanwhile goes in the next. So the busier the node, the less a
+// request costs the store.
 //
-// Once a call fails the pipeline is down. Requests then pass it by, and it probes until the store is back.
+// When a call fails or is late, the pipeline is down and requests do not wait for it. It goes on
+// trying, and still reports charges to a store that is only slow.
 type pipeline struct {
-	link *Link
-	// probe is a key of this pipeline.
-	probe table.Key
-	wake  chan struct{}
-	up    atomic.Bool
+	link   *Link
+	number int
+	wake   chan struct{}
+	// up is set while requests may ask the store, and reachable while the last call was answered.
+	up, reachable atomic.Bool
+	// failures counts outages and losses of data. An answer from before one is out of date.
+	failures atomic.Uint64
 	// offset is the store's clock less this node's, too large by at most a round trip.
 	offset atomic.Int64
 	// answered is the store's time at its latest answer.
 	answered clock.AtomicTime
+	// overflowed is set when a charge has found no room in the tallies.
+	overflowed atomic.Bool
 
 	mu sync.Mutex
-	// Requests' jobs are urgent, and keep their order. Bulk jobs never make them wait long.
+	// Requests' jobs are urgent, and keep their order. The rest never makes them wait long.
 	urgent, bulk []*job
-	busy         bool
-	err          error // why the pipeline is down; nil until it has been tried
+	dueTallies   []*tally
+	newRestores  []*restore
+	wantsProbe   bool
+	// idle is set while there is nothing to send. caughtUp counts the calls that left no tally or restore behind.
+	idle     bool
+	caughtUp uint64
+	err      error // why the pipeline is down; nil until it has been tried
 
-	batch batch
+	// The rest belongs to the goroutine that makes the calls.
+	calls
+	unrestored map[stateKey]*restore
+	taken      []*job
+	jobs       []*job
 }
 
-// await runs a job and waits for it until the deadline. After an error the job is not the caller's.
-func (p *pipeline) await(j *job, deadline time.Time) error {
-	p.submit(j)
-	return p.wait(j, deadline)
+// stateKey names a key of a zone, whichever config declares the zone.
+type stateKey struct {
+	state *zone.State
+	key   table.Key
+}
+
+// await runs a request's job. After an error the job is no longer the caller's.
+func (p *pipeline) await(j *job, b *budget) error {
+	p.submit(&p.urgent, j)
+	return p.wait(j, b)
 }
 
 // submit and wait are the two halves of await.
-func (p *pipeline) submit(j *job) {
+func (p *pipeline) submit(queue *[]*job, j *job) {
 	j.state.Store(awaited)
-	p.post(&p.urgent, j)
+	p.post(queue, j)
 }
 
-func (p *pipeline) wait(j *job, deadline time.Time) error {
-	j.timer.Reset(time.Until(deadline))
-	select {
-	case <-j.done:
-		j.timer.Stop()
-	case <-j.timer.C:
+func (p *pipeline) wait(j *job, b *budget) error {
+	if !b.wait(j.done, j.timer) {
 		if j.state.CompareAndSwap(awaited, abandoned) {
 			err := p.link.errTimeout()
 			p.fail(err)
@@ -83,47 +88,44 @@ func (p *pipeline) wait(j *job, deadline time.Time) error {
 		}
 		<-j.done
 	}
-	return j.err
+	if j.state.Load() != finished {
+		return errDown
+	}
+	return nil
 }
 
-// enqueue runs ops in their turn among requests' jobs, and waits for nothing.
-func (p *pipeline) enqueue(ops ...op) { p.post(&p.urgent, &job{ops: ops}) }
+// enqueue runs an op in its turn among requests' jobs, and does not wait for it.
+func (p *pipeline) enqueue(o op) { p.post(&p.urgent, &job{ops: []op{o}}) }
 
-// post queues jobs, of which all or none are awaited.
-func (p *pipeline) post(queue *[]*job, jobs ...*job) {
-	now := p.link.now()
-	for _, j := range jobs {
-		j.queued = now
-	}
-	p.mu.Lock()
-	accepted := len(*queue) < longestQueue && (p.up.Load() || (jobs[0].done == nil && p.link.running()))
-	if accepted {
-		*queue = append(*queue, jobs...)
-	}
-	p.mu.Unlock()
-	if !accepted {
-		for _, j := range jobs {
-			p.drop(j)
+func (p *pipeline) post(queue *[]*job, j *job) {
+	var up bool
+	p.update(func() {
+		up = p.up.Load()
+		if up || j.mustRun() {
+			*queue = append(*queue, j)
 		}
+	})
+	if !up {
+		j.abandon()
 	}
-	p.wakeUp()
 }
 
-func (p *pipeline) wakeUp() {
+// probe has the pipeline make a call even if it has no work, to see whether the store is there.
+func (p *pipeline) probe() { p.update(func() { p.wantsProbe = true }) }
+
+// update changes the pipeline's queues and wakes it.
+func (p *pipeline) update(change func()) {
+	p.mu.Lock()
+	change()
+	p.idle = false
+	p.mu.Unlock()
 	select {
 	case p.wake <- struct{}{}:
 	default:
 	}
 }
 
-// drop fails a job that was not sent.
-func (p *pipeline) drop(j *job) {
-	j.err = errDown
-	p.finish(j)
-}
-
 func (p *pipeline) run() {
-	var jobs []*job
 	for p.link.running() {
 		if !p.up.Load() {
 			p.recover()
@@ -131,195 +133,165 @@ func (p *pipeline) run() {
 		}
 		// Requests that the last call set free are about to bring more, and should share this one.
 		runtime.Gosched()
-		if jobs = p.take(jobs[:0]); len(jobs) > 0 {
-			p.send(jobs)
-			clear(jobs)
-			continue
-		}
-		select {
-		case <-p.wake:
-		case <-p.link.stopped:
+		jobs, probe := p.take()
+		if probe { // either call takes the pipeline down if it fails
+			_, _ = p.sendProbe(jobs)
+		} else if len(jobs) > 0 {
+			_ = p.send(jobs)
+		} else {
+			select {
+			case <-p.wake:
+			case <-p.link.stopped:
+			}
 		}
 	}
-	p.up.Store(false)
-	p.dropQueued(func(*job) bool { return true })
+	p.fail(errDown)
 }
 
-func (p *pipeline) take(jobs []*job) []*job {
+// take returns the jobs of the next call, and whether it is a probe. Whatever this node has yet to
+// tell the store about a job's key goes before the job.
+func (p *pipeline) take() (jobs []*job, probe bool) {
+	clear(p.taken)
+	clear(p.jobs)
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	shift := func(queue *[]*job, most int) {
-		n := 0
-		for ops := 0; n < len(*queue) && ops < most; n++ {
-			ops += len((*queue)[n].ops)
-		}
-		jobs = append(jobs, (*queue)[:n]...)
-		if clear((*queue)[:n]); n == len(*queue) && cap(*queue) <= 4*most {
-			*queue = (*queue)[:0]
-		} else {
-			*queue = (*queue)[n:]
+	p.taken = shift(&p.bulk, shift(&p.urgent, p.taken[:0]))
+	due := p.dueTallies[:min(len(p.dueTallies), mostInBatch)]
+	p.dueTallies = p.dueTallies[len(due):]
+	restores, probe := p.newRestores, p.wantsProbe
+	p.newRestores, p.wantsProbe, p.idle = nil, false, false
+	p.mu.Unlock()
+
+	p.beginRestores(restores)
+	p.taken = slices.DeleteFunc(p.taken, p.forward)
+	jobs = p.link.tallies.takeDue(p, due, p.jobs[:0])
+	clear(due)
+	for _, j := range p.taken {
+		for i := range j.ops {
+			jobs = p.link.tallies.takeEarly(p, &j.ops[i], jobs)
 		}
 	}
-	shift(&p.urgent, mostUrgentInBatch)
-	shift(&p.bulk, mostBulkInBatch)
-	p.busy = len(jobs) > 0
+	p.jobs = p.withRestores(append(jobs, p.taken...))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.dueTallies)+len(p.newRestores)+len(p.unrestored) == 0 {
+		p.caughtUp++
+		p.idle = len(p.jobs)+len(p.urgent)+len(p.bulk) == 0
+	}
+	return p.jobs, probe
+}
+
+// shift moves a call's share of a queue to jobs.
+func shift(queue *[]*job, jobs []*job) []*job {
+	n := 0
+	for ops := 0; n < len(*queue) && ops < mostInBatch; n++ {
+		ops += len((*queue)[n].ops)
+	}
+	jobs = append(jobs, (*queue)[:n]...)
+	clear((*queue)[:n])
+	if n == len(*queue) && cap(*queue) <= 4*mostInBatch {
+		*queue = (*queue)[:0]
+	} else {
+		*queue = (*queue)[n:]
+	}
 	return jobs
 }
 
-func (p *pipeline) idle() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return !p.busy && len(p.urgent)+len(p.bulk) == 0
+// forward hands on a job that was queued before the store turned out to be sharded, and reports
+// whether it did.
+func (p *pipeline) forward(j *job) bool {
+	owner := p.link.pipeline(&j.ops[0].key)
+	if owner != p {
+		owner.post(&owner.urgent, j)
+	}
+	return owner != p
 }
 
-func (p *pipeline) send(jobs []*job) {
-	_, err := p.call(jobs)
-	if err != nil {
-		p.fail(err)
+// catchUp waits until the store has all that was due when it was called, or cannot be reached.
+// It reports false at the deadline.
+func (p *pipeline) catchUp(deadline time.Time) bool {
+	progress := func() (idle bool, caughtUp uint64) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.idle, p.caughtUp
 	}
-	for _, j := range jobs {
-		j.err = err
-		p.finish(j)
-	}
-}
-
-// finish hands a job back. If its request has stopped waiting, the decision is undone.
-func (p *pipeline) finish(j *job) {
-	admitted := j.err == nil && j.decides() && j.outcome() == zone.Admitted
-	for i := range j.ops {
-		o := &j.ops[i]
-		if o.release > 0 {
-			p.link.leases.add(o.zone, &o.key, -o.release)
-		}
-		switch {
-		case admitted && o.verb == hold:
-			p.link.leases.granted(o.zone, &o.key, o.charge, j.sent)
-		case j.err == nil && o.zone.Kind == zone.Conn && o.zone.SyncEvery > 0:
-			p.link.leases.learn(o.zone, &o.key, o.answer.others, j.sent)
-		}
-	}
-	switch {
-	case j.tally != nil:
-		p.link.tallies.adopt(j.tally)
-	case j.state.CompareAndSwap(awaited, finished):
-		j.done <- struct{}{}
-	case admitted:
-		for i := range j.ops {
-			if undo, needed := j.ops[i].undo(j.storeNow); needed {
-				p.enqueue(undo)
-			}
-		}
-	}
-}
-
-// call has the store run the jobs, and returns how long that took.
-func (p *pipeline) call(jobs []*job) (time.Duration, error) {
-	link, client := p.link, *p.link.client.Load()
-	callTimeout := link.callTimeout()
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	p.batch.fill(jobs)
-	keys := p.batch.keys(link.prefix)
-
-	// Only a call that the store says it has not run is made again.
-	command, text := "EVALSHA", link.script.sha
-	for range 4 {
-		sent, began := link.now(), time.Now()
-		argument := p.batch.argument(link, sent.Add(clock.Duration(p.offset.Load())), clock.FromStd(callTimeout))
-		link.counters.commands.Add(1)
-		// The first key alone routes the call: the client would panic at keys of several slots.
-		reply, err := client.Do(ctx, client.B().Arbitrary(command).Args(text, strconv.Itoa(len(keys))).
-			Keys(keys[0]).Args(keys[1:]...).Args(argument).Build()).AsBytes()
-		if refusal, ok := rueidis.IsRedisErr(err); ok && refusal.IsNoScript() {
-			command, text = "EVAL", link.script.source
-			continue
-		} else if err != nil {
-			p.batch = batch{} // the client may still be reading it
-			if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
-				err = link.errTimeout()
-			}
-			return 0, err
-		}
-		took := time.Since(began)
-		link.counters.observe(took)
-		storeNow, ran, err := readAnswers(reply, jobs)
-		if err != nil {
-			return 0, err
-		}
-		// A slow answer says little about the clock.
-		if !ran || took <= link.timeout() {
-			p.offset.Store(int64(storeNow.Sub(sent)))
-		}
-		if ran {
-			p.answered.Store(storeNow)
-			for _, j := range jobs {
-				j.sent, j.storeNow = sent, storeNow
-			}
-			return took, nil
-		}
-	}
-	return 0, errBadClock
-}
-
-// fail takes the pipeline down, and frees the requests that wait in its queue.
-func (p *pipeline) fail(err error) {
-	p.mu.Lock()
-	wasUp := p.up.Swap(false)
-	if wasUp {
-		p.err = err
-	}
-	p.mu.Unlock()
-	if wasUp {
-		p.link.counters.errors.Add(1)
-		p.dropQueued(func(j *job) bool { return j.done != nil })
-		p.wakeUp()
-		p.link.changed()
-	}
-}
-
-func (p *pipeline) dropQueued(unwanted func(*job) bool) {
-	var dropped []*job
-	p.mu.Lock()
-	for _, queue := range []*[]*job{&p.urgent, &p.bulk} {
-		*queue = slices.DeleteFunc(*queue, func(j *job) bool {
-			if unwanted(j) {
-				dropped = append(dropped, j)
-				return true
-			}
+	// A busy pipeline is never idle. Its next call carries the rest, and is over when another begins.
+	idle, before := progress()
+	for caughtUp, pause := before, 50*time.Microsecond; !idle && caughtUp < before+3 && p.reachable.Load(); pause = min(2*pause, 5*time.Millisecond) {
+		if time.Now().After(deadline) {
 			return false
-		})
-	}
-	p.mu.Unlock()
-	for _, j := range dropped {
-		p.drop(j)
-	}
-}
-
-// probeZone's records are written only to see that the store takes writes: a full one, or a
-// master turned replica, still answers reads.
-var probeZone = &zone.Zone{State: &zone.State{Kind: zone.Conn}, ID: "probe"}
-
-func (p *pipeline) probeOp() op {
-	return op{verb: ban, zone: probeZone, key: p.probe, ban: clock.Second}
-}
-
-// recover probes the store, and then brings the pipeline up or waits a while.
-func (p *pipeline) recover() {
-	probe := []*job{{ops: []op{p.probeOp()}}}
-	took, err := p.call(probe)
-	if err == nil && took > p.link.timeout() { // it may have had to connect first
-		if took, err = p.call(probe); err == nil && took > p.link.timeout() {
-			err = p.link.errTimeout()
 		}
+		time.Sleep(pause)
+		idle, caughtUp = progress()
 	}
-	now := p.link.now()
-	p.dropQueued(func(j *job) bool { return now.Sub(j.queued) > queuedLife && !j.keeps() })
+	return true
+}
+
+// fail takes the pipeline down, and frees the requests that wait in its queues.
+func (p *pipeline) fail(err error) {
+	if !p.up.Load() {
+		return
+	}
+	p.update(func() {
+		p.failures.Add(1)
+		p.up.Store(false)
+		p.err = err
+		for _, queue := range []*[]*job{&p.urgent, &p.bulk} {
+			*queue = slices.DeleteFunc(*queue, func(j *job) bool {
+				j.abandon()
+				return !j.mustRun()
+			})
+		}
+	})
+	p.link.counters.errors.Add(1)
+	p.link.changed()
+}
+
+// sendProbe is send for a call that no request times. If the store is late, the pipeline goes down.
+func (p *pipeline) sendProbe(jobs []*job) (inTime bool, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = p.send(jobs)
+	}()
+	b := newBudget(p.link.timeout())
+	inTime = b.wait(done, time.NewTimer(time.Hour))
+	if !inTime {
+		p.fail(p.link.errTimeout())
+		<-done
+	}
+	return inTime, err
+}
+
+// recover makes one call, and then brings the pipeline up or waits a while.
+func (p *pipeline) recover() {
+	wasReachable := p.reachable.Load()
+	var jobs []*job
+	if wasReachable {
+		jobs, _ = p.take()
+	} else {
+		jobs = slices.DeleteFunc(p.unanswered, p.forward)
+	}
+	inTime, err := p.sendProbe(jobs)
+	if err == nil && !inTime {
+		if !wasReachable { // it may have had to connect first
+			return
+		}
+		err = p.link.errTimeout()
+	}
+
+	// With every stripe locked, no request is being judged in the belief that the store is down.
+	p.link.tallies.lock(allStripes)
 	p.mu.Lock()
-	p.err, p.busy = err, false
+	p.err = err
 	p.up.Store(err == nil)
 	p.mu.Unlock()
-	if p.link.changed(); err != nil {
-		p.link.counters.errors.Add(1)
+	p.link.tallies.unlock(allStripes)
+	p.link.changed()
+	if err == nil {
+		return
+	}
+	p.link.counters.errors.Add(1)
+	if len(jobs) == 0 || !p.reachable.Load() {
 		select {
 		case <-time.After(probeEvery):
 		case <-p.link.stopped:
@@ -327,7 +299,7 @@ func (p *pipeline) recover() {
 	}
 }
 
-// status returns why the pipeline is down, and whether it has been tried at all.
+// status returns whether the pipeline has been tried at all, and why it is down.
 func (p *pipeline) status() (tried bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -335,12 +307,3 @@ func (p *pipeline) status() (tried bool, err error) {
 }
 
 func (l *Link) errTimeout() error { return fmt.Errorf("no answer within %s", l.timeout()) }
-
-// check takes the pipeline down unless the store answers it in time.
-func (p *pipeline) check() {
-	j := awaitedJob()
-	j.ops = append(j.ops, p.probeOp())
-	if p.await(j, time.Now().Add(p.link.timeout())) == nil {
-		j.recycle()
-	}
-}

@@ -121,24 +121,25 @@ func (c *testClock) drive(link *Link) {
 
 // rest waits until the store has heard all that the node has to tell.
 func (n *node) rest() {
-	for n.link.sending() {
-		time.Sleep(50 * time.Microsecond)
-	}
+	n.link.catchUp(time.Now().Add(time.Minute))
 }
 
 // spec is a zone as every node declares it.
 type spec struct {
-	id     string
-	kind   zone.Kind
-	window algo.Window
-	local  bool
-	every  clock.Duration
+	id            string
+	kind          zone.Kind
+	window        algo.Window
+	local         bool
+	every         clock.Duration
+	size          int64
+	rate          algo.Rate
+	tiered, named bool
 }
 
 var specs atomic.Int64
 
 func newSpec(kind zone.Kind, window algo.Window) *spec {
-	return &spec{id: fmt.Sprint(kind, ":", specs.Add(1)), kind: kind, window: window}
+	return &spec{id: fmt.Sprint(kind, ":", specs.Add(1)), kind: kind, window: window, size: 64 << 20}
 }
 
 func bucket() *spec { return newSpec(zone.Req, algo.Window{}) }
@@ -153,7 +154,8 @@ func quota(unit algo.Unit, place string) *spec {
 	if err != nil {
 		panic(err)
 	}
-	return newSpec(zone.Window, algo.Window{Mode: algo.ModeFixed, Calendar: &algo.Calendar{Unit: unit, Location: location}})
+	length := [...]clock.Duration{algo.Day: 1, algo.Week: 7, algo.Month: 31}[unit] * 24 * hour
+	return newSpec(zone.Window, algo.Window{Mode: algo.ModeFixed, Length: length, Calendar: &algo.Calendar{Unit: unit, Location: location}})
 }
 
 func (s *spec) with(change func(*spec)) *spec {
@@ -162,7 +164,8 @@ func (s *spec) with(change func(*spec)) *spec {
 	return &changed
 }
 
-func (s *spec) unshared() *spec { return s.with(func(s *spec) { s.local = true }) }
+func (s *spec) unshared() *spec        { return s.with(func(s *spec) { s.local = true }) }
+func (s *spec) sized(size int64) *spec { return s.with(func(s *spec) { s.size = size }) }
 func (s *spec) syncing(interval clock.Duration) *spec {
 	return s.with(func(s *spec) { s.every = interval })
 }
@@ -171,11 +174,10 @@ func (n *node) zone(s *spec) *zone.Zone {
 	if known, ok := n.zones.Load(s); ok {
 		return known.(*zone.Zone)
 	}
-	const size = 4 << 20
-	state, _ := n.states.LoadOrStore(s.id, zone.NewState(s.kind, size))
+	state, _ := n.states.LoadOrStore(s.id, zone.NewState(s.kind, s.size))
 	z := &zone.Zone{
-		State: state.(*zone.State), Name: s.id, ID: s.id, Size: size, Window: s.window, NearPercent: 80,
-		Shared: !s.local && !n.inMemory, SyncEvery: s.every,
+		State: state.(*zone.State), Name: s.id, ID: s.id, Size: s.size, Window: s.window, NearPercent: 80,
+		Shared: !s.local && !n.inMemory, SyncEvery: s.every, Rate: s.rate, Tiered: s.tiered, Named: s.named,
 	}
 	z.Open(n.link.now())
 	known, _ := n.zones.LoadOrStore(s, z)
@@ -192,13 +194,13 @@ func inMemory(t testing.TB, fake *testClock) *node {
 
 // line is a limit as it applies to one request.
 type line struct {
-	zone              *spec
-	key               string
-	rate              algo.Rate
-	limit, delayAbove algo.Cost
-	cost              algo.Cost
-	ban               clock.Duration
-	tentative, dryRun bool
+	zone                    *spec
+	key                     string
+	rate                    algo.Rate
+	limit, delayAbove       algo.Cost
+	cost                    algo.Cost
+	ban                     clock.Duration
+	tentative, dryRun, free bool
 }
 
 func keyOf(text string) table.Key { return table.TextKey([]byte(cmp.Or(text, "client")), false) }
@@ -231,6 +233,9 @@ func (r *request) ask(lines ...line) *request {
 		c := zone.Claim{
 			Zone: r.node.zone(l.zone), Key: keyOf(l.key), Rate: l.rate, Limit: l.limit, DelayAbove: cmp.Or(l.delayAbove, l.limit),
 			Cost: cmp.Or(l.cost, 1), Ban: l.ban, Tentative: l.tentative, DryRun: l.dryRun, WantsReset: true,
+		}
+		if l.free {
+			c.Cost = 0
 		}
 		c.Follow(r.claims[:from], r.claims[from:], now)
 		r.claims = append(r.claims, c)
@@ -283,11 +288,14 @@ func (n *node) admits(requests int, lines ...line) (admitted int) {
 // used returns what the store has for a line's key.
 func (n *node) used(t testing.TB, l line) float64 {
 	t.Helper()
+	return n.usage(t, l).Used
+}
+
+func (n *node) usage(t testing.TB, l line) zone.Usage {
+	t.Helper()
 	usage, err := n.Inspect(n.link.now(), n.zone(l.zone), keyOf(l.key))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return usage.Used
+	must(t, err)
+	return usage
 }
 
 func expect[V comparable](t testing.TB, what string, got, want V) {

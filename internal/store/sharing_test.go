@@ -161,11 +161,11 @@ func TestALongLogIsBoundedAndNeverAdmitsMore(t *testing.T) {
 	expect(t, "the wait", n.ask(l).wait(), hour-5999*milli)
 	id := recordID{l.zone.id, keyOf("")}
 	fields := func() string { return redis.Command("HLEN", string(id.appendName(nil, "caddy-limits"))) }
-	expect(t, "fields, of 32 stamps each", fields(), "129")
+	expect(t, "fields: two, and one for each 32 stamps", fields(), "130")
 
 	fake.Store(noon.Add(hour).Add(4000 * milli))
 	expect(t, "used", n.used(t, l), 2000)
-	expect(t, "fields once most have expired", fields(), "4")
+	expect(t, "fields once most have expired", fields(), "5")
 	fake.Add(2 * second)
 	expect(t, "used", n.used(t, l), 0)
 	expect(t, "fields at the end", fields(), "0")
@@ -178,7 +178,7 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 	n := connect(t, config)
 	const secret = "hunter2"
 	key := table.TextKey([]byte(secret), true)
-	lives := map[string]clock.Duration{"probe": second}
+	lives := map[string]clock.Duration{}
 	for z, life := range map[*spec]clock.Duration{
 		bucket(): hour, window(algo.ModeLog, 2*hour): 2 * hour, window(algo.ModeFixed, aeon): 10 * 365 * 24 * hour, slots(): 5 * second,
 	} {
@@ -190,9 +190,14 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 	must(t, n.Ban(clock.Now(), n.zone(banned), key, 3*hour))
 	lives[banned.id] = 3 * hour
 
+	bookkeeping := regexp.MustCompile(`^shop:v1:\{6u\}:(receipt|index/1|lifetime|changes):`)
 	form := regexp.MustCompile(`^shop:v1:\{\w\w\}:(.+):[0-9a-f]{32}$`)
 	for name := range strings.FieldsSeq(redis.Command("KEYS", "*")) {
 		match := form.FindStringSubmatch(name)
+		if bookkeeping.MatchString(name) {
+			expect(t, name+" expires", redis.Command("PTTL", name) != "-1", true)
+			continue
+		}
 		if text := name + redis.Command("HGETALL", name) + redis.Command("GET", name); match == nil || strings.Contains(text, secret) || strings.Contains(text, fmt.Sprintf("%x", secret)) {
 			t.Fatalf("the store holds %q", text)
 		}
@@ -200,11 +205,9 @@ func TestKeysExpireAndHoldNoSecret(t *testing.T) {
 		if left, _ := strconv.ParseInt(redis.Command("PTTL", name), 10, 64); left == -1 || left < life-60_000 || left > life+1001 {
 			t.Errorf("%s expires in %d ms, want about %d", name, left, life)
 		}
-		if match[1] != "probe" {
-			delete(lives, match[1])
-		}
+		delete(lives, match[1])
 	}
-	expect(t, "zones without a key, the probe's aside", len(lives), 1)
+	expect(t, "zones without a key", len(lives), 0)
 }
 
 func TestALengthenedWindowKeepsItsKeysLonger(t *testing.T) {

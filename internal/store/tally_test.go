@@ -168,7 +168,7 @@ func TestAWindowsChargesOutlastAnOutage(t *testing.T) {
 func TestALongOutageLeavesALogNoDebt(t *testing.T) {
 	due := tally{zone: &zone.Zone{Window: algo.Window{Mode: algo.ModeLog, Length: minute}, SyncEvery: 100 * milli}}
 	for now := noon; now < noon.Add(hour); now = now.Add(second) {
-		due.stamp(now, 1)
+		due.charges = due.stamp(due.charges, now, 1)
 	}
 	var total algo.Cost
 	for _, stamp := range due.charges {

@@ -285,6 +285,7 @@ func (w *twins) line(t *rapid.T, z *spec) line {
 	}
 	l.cost = rapid.SampledFrom([]algo.Cost{1, 1, 1, 2, 3, 9}).Draw(t, "cost")
 	l.ban = rapid.SampledFrom([]clock.Duration{0, 0, 0, 0, 0, 0, 0, 2 * second, 5 * second}).Draw(t, "ban")
+	l.free = rapid.IntRange(0, 9).Draw(t, "free") == 9
 	if z.kind == zone.Req {
 		l.rate = rapid.SampledFrom([]algo.Rate{perSecond(1), perSecond(7), perHour(1000), 100_003}).Draw(t, "rate")
 		l.delayAbove = draw[algo.Cost](t, "delayAbove", 1, l.limit)
@@ -305,8 +306,8 @@ func (w *twins) ask(t *rapid.T, pair [2]*request) {
 		if !want.admitted() || len(lines) > 1 && a.Zone.Kind == zone.Window && sharesKey(want.latest, i) {
 			a.Reset, b.Reset = 0, 0 // it is for admitted requests, and depends on the order of charges
 		}
-		if describe(a) != describe(b) || want.outcome != got.outcome {
-			t.Fatalf("claim %d in %s: memory says %s, the store %s", i, a.Zone.ID, describe(a), describe(b))
+		if verdictText(a) != verdictText(b) || want.outcome != got.outcome {
+			t.Fatalf("claim %d in %s: memory says %s, the store %s", i, a.Zone.ID, verdictText(a), verdictText(b))
 		}
 	}
 	if want.admitted() {
@@ -326,7 +327,7 @@ func sharesKey(claims []zone.Claim, i int) bool {
 	return false
 }
 
-func describe(c *zone.Claim) string {
+func verdictText(c *zone.Claim) string {
 	return fmt.Sprintf("outcome %d, level %d, wait %d, reset %d, held %t, banned %t",
 		c.Outcome, c.Level, c.Wait, c.Reset, c.Held, c.Onset&zone.Banned != 0)
 }
@@ -350,6 +351,21 @@ func (w *twins) play(t *rapid.T) {
 			end := rapid.SampledFrom([]func(*request){(*request).release, (*request).confirm}).Draw(t, "end")
 			for _, r := range w.takeOpen(t) {
 				end(r)
+			}
+		},
+		"settle": func(t *rapid.T) {
+			charge := rapid.SampledFrom([]algo.Cost{0, 1, 2, 12}).Draw(t, "charge")
+			for _, r := range w.takeOpen(t) {
+				r.adjust(charge)
+				r.release()
+			}
+		},
+		"grant": func(t *rapid.T) {
+			z, amount := rapid.SampledFrom(w.zones[1:6]).Draw(t, "zone"), rapid.SampledFrom([]algo.Cost{-2, 1, 3}).Draw(t, "amount")
+			for _, n := range w.nodes {
+				if err := n.Grant(w.fake.Load(), n.zone(z), keyOf(""), amount); err != nil {
+					t.Fatal(err)
+				}
 			}
 		},
 		"wait": func(t *rapid.T) {

@@ -74,12 +74,10 @@ func TestCountsMoveWithTheirSlot(t *testing.T) {
 	moved.Store(true)
 	clients.Wait()
 
-	var fallbacks int64
 	for _, n := range nodes {
 		n.awaitUp(t)
-		n.rest()
-		fallbacks += int64(n.Stats().Fallbacks)
+		reconcile(n)
 	}
-	expect(t, "in the store, or else left to on_error", int64(nodes[0].used(t, l))+fallbacks, admitted.Load())
+	expect(t, "in the store", int64(nodes[0].used(t, l)), admitted.Load())
 	expect(t, "copies at the new master", to.Command("EXISTS", name), "1")
 }

@@ -1,14 +1,15 @@
 package store
 
 import (
+	"cmp"
 	"crypto/sha1"
 	"embed"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"io/fs"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/redis/rueidis"
 
@@ -18,8 +19,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// formatVersion is in every key's name. It must change with the meaning of a name or the layout
-// of a record, so that nodes of different versions never read each other's.
+// formatVersion is in every key's name. A new one would lose every stored count, so a record may only
+// gain fields that older nodes pass over.
 const formatVersion = "v1"
 
 //go:embed lua
@@ -73,6 +74,11 @@ func (id *recordID) appendName(name []byte, prefix string) []byte {
 	return hex.AppendEncode(name, id.key[:])
 }
 
+// keyName returns the name of a key in a partition that is no record.
+func (l *Link) keyName(partition int, sort, name string) string {
+	return l.prefix + ":" + formatVersion + ":{" + tags[partition] + "}:" + sort + ":" + name
+}
+
 // verb is what an op does. The script has the same list.
 type verb uint8
 
@@ -82,13 +88,18 @@ const (
 	hold               // judge, and add the charge to this node's lease
 	charge             // judge and charge
 
-	add    // charge without judging, as of at
+	add    // charge without judging: charge as of at, or else level, or else stamps
 	refund // give back a charge that was made at at and led to level
 	read
-	export // read, with a window's stamps
+	describe // read, with a window's limit, previous count and name
+	export   // read, with a window's stamps
+	copyKey  // describe and export, for a zone that is no longer shared
 	ban
-	banOnce // ban, unless the key is banned
+	banUntil // ban until at, unless the key is banned for longer
 	reset
+	grant
+	setName
+	restoreKey
 )
 
 // op is one thing to do to one record. Times are on the store's clock.
@@ -105,69 +116,42 @@ type op struct {
 	// release is how much of its lease on the record this node gives up with the op.
 	release algo.Cost
 
+	// undoes is set on the refund of a decision that came too late. The mirror may have seen the charge.
+	undoes bool
+	// data and stamps are what some verbs need besides.
+	data   []byte
+	stamps []algo.Stamp
+
 	answer answer
 	// superseded is set if a later op of the same call was for the same record.
 	superseded bool
-}
-
-func (o *op) record() recordID { return recordID{o.zone.ID, o.key} }
-
-// answer is the record as a decision found it, or as any other op left it.
-type answer struct {
-	// outcome is by the limit alone. A ban overrules it.
-	outcome zone.Outcome
-	// banned is set if this op began the ban.
-	banned  bool
-	banLeft clock.Duration
-	// used is a bucket's level, or a window's requests.
-	used int64
-	// own and others are the slots or pending costs that this node and the others hold.
-	own, others algo.Cost
-	// Of a log's total, older requests were made by olderAt, and the rest later.
-	total   algo.Cost
-	olderAt clock.Time
-	older   algo.Cost
-	stamps  []algo.Stamp
-}
-
-// level returns used as a level, whatever the zone's kind.
-func (a *answer) level(z *zone.Zone) algo.Level {
-	if z.Kind == zone.Req {
-		return algo.Level(a.used)
-	}
-	return algo.Cost(a.used).Level()
-}
-
-func (a *answer) verdict() zone.Outcome {
-	if a.banLeft > 0 {
-		return zone.Refused
-	}
-	return a.outcome
 }
 
 // batch writes the keys and the argument of one call. It is used again for the next, and so is
 // the memory of the strings that it returns.
 type batch struct {
 	records   []recordID
-	kinds     []zone.Kind // of the records
+	lastOps   []*op // of each record
 	positions map[recordID]int
-	lastOps   []*op
 	zones     []*zone.Zone
-	jobs      []byte
-	text      []byte
-	names     []string
-	nameText  []byte
+
+	jobs, text, nameText []byte
+	names                []string
+	// receipt and indexes are key names, made when they are first needed.
+	receipt string
+	indexes map[string]string
+	width   int32
 }
 
-// fill replaces the batch's jobs.
-func (b *batch) fill(jobs []*job) {
+// fill replaces the batch's jobs. The script is also told of the other zones.
+func (b *batch) fill(jobs []*job, others []*zone.Zone) {
 	if b.positions == nil {
 		b.positions = map[recordID]int{}
 	}
 	clear(b.positions)
 	clear(b.zones)
-	b.lastOps = b.lastOps[:0]
-	b.records, b.kinds, b.zones, b.jobs = b.records[:0], b.kinds[:0], b.zones[:0], b.jobs[:0]
+	clear(b.lastOps)
+	b.records, b.lastOps, b.zones, b.jobs = b.records[:0], b.lastOps[:0], append(b.zones[:0], others...), b.jobs[:0]
 	for _, j := range jobs {
 		b.jobs = appendShort(b.jobs, len(j.ops))
 		for i := range j.ops {
@@ -177,55 +161,84 @@ func (b *batch) fill(jobs []*job) {
 }
 
 func (b *batch) add(o *op) {
-	id := o.record()
-	record := b.positions[id] // Lua counts from 1
-	if record == 0 {
-		b.records, b.kinds = append(b.records, id), append(b.kinds, o.zone.Kind)
+	id := recordID{o.zone.ID, o.key}
+	record, known := b.positions[id]
+	if !known {
 		record = len(b.records)
-		b.positions[id], b.lastOps = record, append(b.lastOps, o)
+		b.positions[id], b.records, b.lastOps = record, append(b.records, id), append(b.lastOps, o)
 	}
-	b.lastOps[record-1].superseded = true
-	b.lastOps[record-1], o.superseded = o, false
-	place := slices.Index(b.zones, o.zone) + 1
-	if place == 0 {
+	b.lastOps[record].superseded = true
+	b.lastOps[record], o.superseded = o, false
+	if !slices.Contains(b.zones, o.zone) {
 		b.zones = append(b.zones, o.zone)
-		place = len(b.zones)
 	}
-	b.jobs = appendShort(appendShort(append(b.jobs, byte(o.verb)), record), place)
-	b.jobs = appendNumbers(b.jobs, int64(o.rate), int64(o.limit), int64(o.cost), int64(o.credit), int64(o.charge),
-		int64(o.ban), int64(o.span), int64(o.at), int64(o.level), int64(o.release))
+	// Lua counts from 1, and its first key is the receipt.
+	text := appendShort(appendShort(append(b.jobs, byte(o.verb)), record+2), slices.Index(b.zones, o.zone)+1)
+	text = appendNumbers(text, cmp.Or(o.rate, o.zone.SlowestRate(0)))
+	text = appendNumbers(text, o.limit, o.cost, o.credit, o.charge)
+	text = appendNumbers(text, int64(o.ban), int64(o.span), int64(o.at), int64(o.level), int64(o.release))
+	text = append(binary.LittleEndian.AppendUint32(text, uint32(len(o.data)+len(o.stamps)*stampSize)), o.data...)
+	for _, stamp := range o.stamps {
+		text = binary.LittleEndian.AppendUint32(appendNumbers(text, stamp.At()), uint32(stamp.Count()))
+	}
+	b.jobs = text
 }
 
-// keys returns the names of the batch's records.
-func (b *batch) keys(prefix string) []string {
-	b.names, b.nameText = b.names[:0], b.nameText[:0]
+// keys returns the names of the receipt, the records and the zones' indexes.
+func (b *batch) keys(p *pipeline) []string {
+	link := p.link
+	if width := link.width.Load(); width != b.width || len(b.indexes) > 1<<14 {
+		b.width, b.indexes = width, map[string]string{}
+		b.receipt = link.keyName(p.number, "receipt", strconv.FormatInt(link.node, 16))
+	}
+	b.names, b.nameText = append(b.names[:0], b.receipt), b.nameText[:0]
 	for i := range b.records {
 		start := len(b.nameText)
-		b.nameText = b.records[i].appendName(b.nameText, prefix)
+		b.nameText = b.records[i].appendName(b.nameText, link.prefix)
 		b.names = append(b.names, rueidis.BinaryString(b.nameText[start:]))
+	}
+	for _, z := range b.zones {
+		if b.indexes[z.ID] == "" {
+			b.indexes[z.ID] = link.keyName(p.number, "index/"+strconv.Itoa(int(b.width)), z.ID)
+		}
+		b.names = append(b.names, b.indexes[z.ID])
 	}
 	return b.names
 }
 
 // argument returns the script's input. It runs only within margin of storeNow.
-func (b *batch) argument(link *Link, storeNow clock.Time, margin clock.Duration) string {
-	text := appendNumbers(appendNumbers(b.text[:0], link.node), storeNow.Add(-margin), storeNow.Add(margin))
-	for i, id := range b.records {
-		text = appendNumbers(append(text, byte(b.kinds[i])), link.leases.own(id))
-	}
-	text = appendShort(text, len(b.zones))
+func (b *batch) argument(p *pipeline, storeNow clock.Time, margin clock.Duration) string {
+	text := appendNumbers(appendNumbers(b.text[:0], p.link.node), storeNow.Add(-margin), storeNow.Add(margin))
+	text = appendShort(appendShort(appendNumbers(text, p.sequence, p.acknowledged), len(b.records)), len(b.zones))
 	for _, z := range b.zones {
-		var first, second, third clock.Time
+		var boundaries [5]clock.Time
 		if z.Window.Calendar != nil {
-			first, second, third = link.calendars.around(z.Window.Calendar, storeNow.Add(-margin))
+			boundaries = p.link.calendars.around(z.Window.Calendar, storeNow.Add(-margin))
 		}
-		text = append(text, byte(z.Kind), byte(z.Window.Mode))
+		var tiered byte
+		if z.Tiered || (z.Kind == zone.Req && z.Rate == 0) {
+			tiered = 1
+		}
+		text = appendNumbers(append(text, byte(z.Kind), byte(z.Window.Mode), tiered), capacity(z.Kind, z.Size)/int64(b.width), capacity(z.Kind, 0)/int64(b.width))
 		text = appendNumbers(text, z.SlowestRate(0))
-		text = appendNumbers(text, z.Window.Length, precision(z))
-		text = appendNumbers(text, first, second, third)
+		text = appendNumbers(appendNumbers(text, z.Window.Length, precision(z)), boundaries[:]...)
+	}
+	for i, id := range b.records {
+		text = appendNumbers(appendShort(text, slices.Index(b.zones, b.lastOps[i].zone)+1), p.link.leases.own(id))
 	}
 	b.text = append(text, b.jobs...)
 	return rueidis.BinaryString(b.text)
+}
+
+// capacity returns how many members a zone's indexes may have. The bytes that one stands for were
+// measured with BenchmarkStoreMemory. A smaller zone than the smallest here would leave the slots of
+// a sharded store only a few keys each.
+func capacity(kind zone.Kind, size int64) int64 {
+	const smallest, bucketBytes, windowBytes = 1 << 20, 500, 700
+	if kind == zone.Window {
+		return max(size, smallest) / windowBytes
+	}
+	return max(size, smallest) / bucketBytes
 }
 
 // precision is the width of the slots of a zone's log in the store. Nodes that reconcile fetch
@@ -238,6 +251,8 @@ func precision(z *zone.Zone) clock.Duration {
 	return z.Window.Precision
 }
 
+const stampSize = len(algo.Stamp{})
+
 func appendShort(text []byte, n int) []byte {
 	return binary.LittleEndian.AppendUint16(text, uint16(n))
 }
@@ -247,55 +262,4 @@ func appendNumbers[N ~int64](text []byte, numbers ...N) []byte {
 		text = binary.LittleEndian.AppendUint64(text, math.Float64bits(float64(n)))
 	}
 	return text
-}
-
-var errGarbled = errors.New("the store's answer is not the script's")
-
-// reader takes the script's answer apart. Past the end it gives zeros, and remembers.
-type reader struct {
-	rest  []byte
-	short bool
-}
-
-func (r *reader) take(size int) []byte {
-	if len(r.rest) < size {
-		r.short = true
-		return make([]byte, size)
-	}
-	taken := r.rest[:size]
-	r.rest = r.rest[size:]
-	return taken
-}
-
-func (r *reader) count() int64 { return int64(binary.LittleEndian.Uint32(r.take(4))) }
-
-func (r *reader) number() int64 {
-	const largest = 1 << 60 // a debt can be of any size, and sums of these must not overflow
-	return int64(max(-largest, min(largest, math.Float64frombits(binary.LittleEndian.Uint64(r.take(8))))))
-}
-
-// readAnswers fills in the jobs' answers, if the script ran them, and returns the store's time.
-func readAnswers(reply []byte, jobs []*job) (now clock.Time, ran bool, err error) {
-	r := reader{rest: reply}
-	if now, ran = clock.Time(r.number()), r.take(1)[0] == 1; ran {
-		for _, j := range jobs {
-			for i := range j.ops {
-				j.ops[i].answer = r.answer()
-			}
-		}
-	}
-	if r.short || len(r.rest) > 0 {
-		return 0, false, errGarbled
-	}
-	return now, ran, nil
-}
-
-func (r *reader) answer() answer {
-	a := answer{outcome: min(zone.Outcome(r.take(1)[0]), zone.Refused), banned: r.take(1)[0] == 1}
-	a.used, a.own, a.others, a.banLeft = r.number(), algo.Cost(r.number()), algo.Cost(r.number()), clock.Duration(r.number())
-	a.total, a.olderAt, a.older = algo.Cost(r.number()), clock.Time(r.number()), algo.Cost(r.number())
-	for size := r.count(); size > 0 && !r.short; size -= int64(len(algo.Stamp{})) {
-		a.stamps = append(a.stamps, algo.NewStamp(clock.Time(r.number()), algo.Cost(r.count())))
-	}
-	return a
 }

@@ -14,7 +14,7 @@ type Config struct {
 	// URLs are of the form redis://HOST:PORT/DB, or rediss:// for TLS. One names a single server or
 	// any node of a Cluster. Several name nodes of one Cluster or, with Sentinel, the sentinels.
 	URLs []string `json:"urls"`
-	// Timeout is the longest that a request waits for the store. Default: 50ms.
+	// Timeout is the longest that a request waits for the store. Default: 500ms.
 	Timeout string `json:"timeout,omitempty"`
 	// OnError is what shared zones do while the store does not answer: "local" (the default) goes on
 	// limiting on this node alone, "allow" admits every request and "deny" refuses every request.

@@ -31,7 +31,7 @@ func TestDefaults(t *testing.T) {
 	_, s, err := load("store redis://[::1];")
 	must(t, err)
 	expect(t, "the address", s.Addresses[0], "[::1]:6379")
-	expect(t, "the timeout", s.Timeout, 50*time.Millisecond)
+	expect(t, "the timeout", s.Timeout, 500*time.Millisecond)
 	expect(t, "on_error", s.OnError, LimitLocally)
 	expect(t, "the prefix", s.Prefix, "caddy-limits")
 }

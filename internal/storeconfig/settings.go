@@ -198,13 +198,17 @@ func parseURL(index int, text string) (endpoint, error) {
 	return e, nil
 }
 
-// longestTimeout keeps a frozen store from holding requests for long.
-const longestTimeout = 10 * time.Second
+const (
+	// defaultTimeout outlasts one lost packet, which TCP sends again after 200 ms.
+	defaultTimeout = "500ms"
+	// longestTimeout keeps a frozen store from holding requests for long.
+	longestTimeout = 10 * time.Second
+)
 
 func parseTimeout(text string) (time.Duration, error) {
-	timeout, err := time.ParseDuration(cmp.Or(text, "50ms"))
+	timeout, err := time.ParseDuration(cmp.Or(text, defaultTimeout))
 	if err != nil || timeout < time.Millisecond || timeout > longestTimeout {
-		return 0, fmt.Errorf("%.40q is not a time from 1ms to %s, such as 50ms", text, longestTimeout)
+		return 0, fmt.Errorf("%.40q is not a time from 1ms to %s, such as 500ms", text, longestTimeout)
 	}
 	return timeout, nil
 }

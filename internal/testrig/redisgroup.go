@@ -95,3 +95,14 @@ func StartRedisSentinel(t T) (sentinel, master, replica *Redis) {
 	})
 	return sentinel, master, replica
 }
+
+// StartShardedRedis starts what looks like one server, but refuses a script with keys of several
+// slots, as hosted stores do that have shards behind one address.
+func StartShardedRedis(t T) *Redis {
+	t.Helper()
+	node := JoinRedisCluster(t, nil)
+	node.Command("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
+	Eventually(t, "the Cluster to form", func() bool { return strings.Contains(node.Command("CLUSTER", "INFO"), "cluster_state:ok") })
+	node.Command("ACL", "SETUSER", "default", "-cluster")
+	return node
+}

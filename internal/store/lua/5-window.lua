@@ -2,9 +2,8 @@
 -- A window's stamps are numbered from head to tail, oldest first. They lie in pages, so that the
 -- work for a request does not grow with the log. The arithmetic is that of algo.Window.
 
-local LOG, COUNTER, FIXED = 0, 1, 2
 local LONG_LOG = 4096 -- a log of this many stamps goes on in as many slots a window
-local MOST_COUNT = 4e9
+local STAMP, STAMP_SIZE, MOST_COUNT = '<dI4', 12, 4e9
 
 local function page(r, number)
 	if number == floor(r.tail / PAGE) then
@@ -45,8 +44,25 @@ local function dropOldest(r)
 	end
 end
 
+-- addPrevious changes the count of a calendar zone's last finished window, if a time lies in it.
+local function addPrevious(r, window, at, count)
+	if window.previousStart and at >= window.previousStart then
+		r.previous, r.previousEnds = max(0, min(r.previous + count, MOST_COUNT)), window.start / 1e6
+		amend(r)
+	end
+end
+
 local function expire(r, window)
+	if r.grant > 0 and r.grantEnds <= now then
+		r.grant, r.grantEnds = 0, 0
+		amend(r)
+	end
+	if r.previous > 0 and window.previousStart and r.previousEnds * 1e6 ~= window.start then
+		r.previous = 0
+		amend(r)
+	end
 	if r.at > 0 and (r.used == 0 or r.at < window.cutoff) then
+		addPrevious(r, window, r.at, r.used)
 		clear(r)
 	end
 	while r.head < r.tail do
@@ -70,14 +86,14 @@ local function merges(r, window, last, at)
 	if window.mode == COUNTER then
 		slot = window.length
 	elseif r.tail - r.head >= LONG_LOG then
-		slot = max(slot, math.ceil(window.length / LONG_LOG))
+		slot = max(slot, ceil(window.length / LONG_LOG))
 	end
 	return slot > 0 and floor(last / slot) == floor(at / slot)
 end
 
 local function addStamp(r, window, at, count)
 	if at < window.cutoff then
-		return
+		return addPrevious(r, window, at, count)
 	end
 	count = min(count, MOST_COUNT - r.used)
 	r.used, r.at = r.used + count, max(r.at, at)
@@ -95,14 +111,57 @@ local function addStamp(r, window, at, count)
 	end
 end
 
+local function popStamp(r)
+	local at, count = stamp(r, r.tail - 1)
+	if r.tail % PAGE == 0 then
+		r.open = page(r, r.tail / PAGE - 1)
+		setPage(r, r.tail / PAGE - 1, false)
+	end
+	r.tail, r.used = r.tail - 1, r.used - count
+	r.open = sub(r.open, 1, r.tail % PAGE * STAMP_SIZE)
+	r.at = r.head < r.tail and stamp(r, r.tail - 1) or 0
+	return at, count
+end
+
+-- mergeStamps adds packed stamps, oldest first, each in its place among those of the log.
+-- It leaves out the first skip requests.
+local function mergeStamps(r, window, text, skip)
+	local later = {} -- the log's own, newest first
+	for offset = 1, #text, STAMP_SIZE do
+		local at, count = unpack(STAMP, text, offset)
+		at, count, skip = min(at, now), count - skip, max(0, skip - count)
+		while window.mode ~= FIXED and r.head < r.tail and r.at > at do
+			later[#later + 1] = { popStamp(r) }
+		end
+		while #later > 0 and later[#later][1] <= at do
+			addStamp(r, window, spread(table.remove(later)))
+		end
+		if count > 0 then
+			addStamp(r, window, at, count)
+		end
+	end
+	for i = #later, 1, -1 do
+		addStamp(r, window, spread(later[i]))
+	end
+end
+
 -- removeStamp takes back requests from the oldest stamps that are no older than they are.
-local function removeStamp(r, window, at, count)
+-- If their time is only an estimate, it also takes from earlier ones where it has to.
+local function removeStamp(r, window, at, count, estimated)
 	if at < window.cutoff then
-		return
+		return addPrevious(r, window, at, -count)
 	end
 	local first = r.tail
 	while first > r.head and stamp(r, first - 1) >= at do
 		first = first - 1
+	end
+	local available = 0
+	for i = first, estimated and r.tail - 1 or -1 do
+		available = available + select(2, stamp(r, i))
+	end
+	while estimated and available < count and first > r.head do
+		first = first - 1
+		available = available + select(2, stamp(r, first))
 	end
 	for i = first, r.tail - 1 do
 		local stampAt, stampCount = stamp(r, i)
@@ -175,4 +234,18 @@ local function allStamps(r)
 		pages[#pages + 1] = page(r, number)
 	end
 	return sub(table.concat(pages), r.head % PAGE * STAMP_SIZE + 1)
+end
+
+-- coarsen merges a log's stamps into half as many slots, and returns how many pages that frees.
+local function coarsen(zone, key)
+	local r = load(key, zone, nil, nil)
+	local pages, stamps = floor(r.tail / PAGE) - floor(r.head / PAGE), allStamps(r)
+	if pages == 0 then
+		return 0
+	end
+	local slots = max(PAGE / 2, floor((r.tail - r.head) / 2))
+	clear(r)
+	mergeStamps(r, { mode = LOG, length = zone.length, cutoff = zone.cutoff, precision = ceil(zone.length / slots) }, stamps, 0)
+	save(r)
+	return pages - floor(r.tail / PAGE)
 end

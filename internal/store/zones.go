@@ -1,0 +1,201 @@
+package store
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/clock"
+	"github.com/caddylimits/caddy-limits/internal/table"
+	"github.com/caddylimits/caddy-limits/internal/zone"
+)
+
+// A reload waits this long for the counts of zones that lose sync. The rest come in the background.
+const copyWait = 5 * time.Second
+
+// sharedZones follows zones into and out of the store as configs come and go.
+//
+// A zone that gains sync stays on its node until the old config has let go of it, so a reload that
+// fails changes nothing. Then its counts are added to the store's, and it becomes a mirror. A zone
+// that loses sync takes a copy of the store's counts.
+type sharedZones struct {
+	mu  sync.Mutex
+	all sync.Map // *zone.State to *sharedZone
+}
+
+type sharedZone struct {
+	state *zone.State
+	// shared is set while the store has the zone's counts and this node a mirror.
+	shared atomic.Bool
+	// copying is locked while the counts are copied back.
+	copying sync.Mutex
+
+	// full is set by an eviction until a request has reported it, and lost counts them for the log.
+	full     atomic.Bool
+	lost     atomic.Uint64
+	reported time.Time
+	// lifetime is that of the zone's records when it was last compared with the store's, at compared.
+	lifetime clock.Duration
+	compared time.Time
+}
+
+func (s *sharedZones) find(z *zone.Zone) *sharedZone {
+	found, _ := s.all.Load(z.State)
+	entry, _ := found.(*sharedZone)
+	return entry
+}
+
+func (s *sharedZones) add(z *zone.Zone) *sharedZone {
+	if found := s.find(z); found != nil {
+		return found
+	}
+	found, _ := s.all.LoadOrStore(z.State, &sharedZone{state: z.State})
+	return found.(*sharedZone)
+}
+
+func (s *sharedZones) each(yield func(*sharedZone) bool) {
+	s.all.Range(func(_, entry any) bool { return yield(entry.(*sharedZone)) })
+}
+
+func (s *sharedZones) isShared(z *zone.Zone) bool {
+	entry := s.find(z)
+	return entry != nil && entry.shared.Load()
+}
+
+// mirrors yields the zones whose counts the store has.
+func (s *sharedZones) mirrors(yield func(*zone.Zone) bool) {
+	for entry := range s.each {
+		if shared, _ := entry.state.Declarations(); len(shared) > 0 && entry.shared.Load() && !yield(shared[0]) {
+			return
+		}
+	}
+}
+
+// restores returns a restore of each mirror.
+func (s *sharedZones) restores(heardAt, keptUntil clock.Time) (all []*restore) {
+	for z := range s.mirrors {
+		all = append(all, &restore{zone: z, reason: lostData, heardAt: heardAt, keptUntil: keptUntil})
+	}
+	return all
+}
+
+func (s *sharedZones) noteEvictions(z *zone.Zone, count uint64) {
+	if entry := s.find(z); entry != nil {
+		entry.full.Store(true)
+		entry.lost.Add(count)
+	}
+}
+
+// share reports whether the store has a zone's counts, and hands them over if it is time to.
+func (l *Link) share(z *zone.Zone) bool {
+	if l.zones.isShared(z) {
+		return true
+	}
+	entry := l.zones.add(z)
+	// Until the store answers, the node's own counts stay marked as such, also in the saved file.
+	if z.Origin() != zone.Mirrored && z.Kind != zone.Conn && !l.anyReachable() {
+		return false
+	}
+	l.zones.mu.Lock()
+	defer l.zones.mu.Unlock()
+	if entry.shared.Load() {
+		return true
+	}
+	shared, local := z.Declarations()
+	if len(shared) != 1 || len(local) > 0 || !entry.copying.TryLock() {
+		return false
+	}
+	defer entry.copying.Unlock()
+
+	origin := z.Origin()
+	reasons := [...]reason{zone.Own: ownCounts, zone.Mirrored: savedMirror, zone.Copied: copiedCounts}
+	l.tallies.lock(allStripes)
+	defer l.tallies.unlock(allStripes)
+	z.SetOrigin(zone.Mirrored)
+	l.restore(&restore{zone: shared[0], reason: reasons[origin], heardAt: always})
+	entry.shared.Store(true)
+	return true
+}
+
+// unshareZones copies back the zones that have lost sync, and forgets those that are gone.
+// It returns a channel that is closed when that is done.
+func (l *Link) unshareZones() <-chan struct{} {
+	var copies sync.WaitGroup
+	for entry := range l.zones.each {
+		shared, local := entry.state.Declarations()
+		switch {
+		case len(shared) > 0:
+		case len(local) == 0 || entry.state.Origin() != zone.Mirrored:
+			l.zones.all.Delete(entry.state)
+		case entry.copying.TryLock():
+			entry.shared.Store(false)
+			l.copies.Add(1)
+			copies.Go(func() {
+				defer l.copies.Add(-1)
+				defer entry.copying.Unlock()
+				l.copyBack(local[0])
+			})
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		copies.Wait()
+		close(done)
+	}()
+	return done
+}
+
+// copyBack adds to a zone what the other nodes have counted. If it fails, it is tried again later.
+func (l *Link) copyBack(z *zone.Zone) {
+	if l.checkUp() != nil {
+		return
+	}
+	// The zone is in use, and what it admits from here on must stay on top of the store's counts.
+	known := map[table.Key]algo.Level{}
+	for _, key := range z.Keys() {
+		known[key] = z.KeyState(l.now(), key).Level
+	}
+	err := l.scan(z, copyKey, func(j *job, o *op) bool {
+		z.AddCopy(l.now(), o.key, known[o.key], o.answer.keyState(z, j))
+		return true
+	})
+	if err == nil {
+		z.SetOrigin(zone.Copied)
+	}
+}
+
+// reviewZones does for the zones, once a second, what no request prompts.
+func (l *Link) reviewZones() {
+	l.unshareZones()
+	for entry, z := range l.settledZones {
+		if l.share(z) && entry.lost.Load() > 0 && time.Since(entry.reported) >= time.Minute {
+			entry.reported = time.Now()
+			l.reportEvictions(z, entry.lost.Swap(0))
+		}
+	}
+}
+
+// settledZones yields the zones with sync that only one config declares, so none during a reload.
+func (l *Link) settledZones(yield func(*sharedZone, *zone.Zone) bool) {
+	for entry := range l.zones.each {
+		shared, local := entry.state.Declarations()
+		if len(shared) == 1 && len(local) == 0 && !l.unused.Load() && !yield(entry, shared[0]) {
+			return
+		}
+	}
+}
+
+func (l *Link) reportEvictions(z *zone.Zone, count uint64) {
+	logger, fields := l.logger.Load(), []zap.Field{zap.String("zone", z.Name), zap.Uint64("dropped", count)}
+	if !z.IsQuota() {
+		logger.Warn("the zone is full in the store, and its least used keys were dropped; give it a larger size", fields...)
+		return
+	}
+	logger.Error("counts were lost because the zone is full in the store; give it a larger size", fields...)
+	if z.OnLoss != nil {
+		z.OnLoss(count)
+	}
+}
