@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -88,6 +89,22 @@ func TestDelaysDoNotHoldUpARestart(t *testing.T) {
 	first.Write("Caddyfile", testrig.Caddyfile("", strings.SplitN(site, "\n", 2)[1]))
 	must(t, first.Start())
 	first.Expect(plainGet, 200, 200, 429)
+}
+
+func TestASuccessorStartsWhileARequestGoesOn(t *testing.T) {
+	t.Parallel()
+	const site = "limit_window zone=q limit=3 window=month\nreverse_proxy {$BACKEND}"
+	first := testrig.StartCaddy(t, savingConfig(site))
+	first.Expect(plainGet, 200)
+	slow := inBackground(first.Client, testrig.Request{Target: "/?gate=end"})
+	awaitActive(t, first.Backend, 1)
+	first.Signal(syscall.SIGTERM)
+	second := testrig.StartCaddy(t, savingConfig(site, sameDataFolder(first)))
+	second.Expect(plainGet, 200, 429)
+	first.Backend.Open("end")
+	if got := slow(); got != 200 {
+		t.Errorf("the request in progress got %d", got)
+	}
 }
 
 func TestFairQueue(t *testing.T) {
