@@ -26,14 +26,16 @@ func init() { caddy.RegisterModule(new(MatchAccessList)) }
 //
 // The first line that matches the client decides, and a client that none matches is allowed.
 // A list follows its file or URL, and an included file is read when the config loads.
+// With block=DURATION[,DURATION...], a deny line also shuts the client out of every site.
 func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rule, match caddyhttp.MatcherSet) error {
 	if rule.Include != nil {
 		lines, err := c.Include(rule)
 		list.AddIncluded(lines)
+		c.ExemptIncluded(lines)
 		return err
 	}
 	text, allow := rule.Access()
-	compiled := engine.AccessRule{Allow: allow, At: rule.At}
+	compiled := engine.AccessRule{Allow: allow, At: rule.At, Block: c.Penalty(rule.Block, rule.At)}
 	named, err := rule.NamedList()
 	if err != nil {
 		return rule.Errorf("%w", err)
@@ -44,6 +46,9 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 			return rule.Errorf("%w", err)
 		}
 		list.AddFile(live, compiled, match)
+		if allow {
+			c.ExemptList(live)
+		}
 		return nil
 	}
 	var clients []config.Clients
@@ -56,6 +61,9 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 		return rule.Errorf("%w", err)
 	}
 	list.AddClients(clients, compiled, match)
+	if allow {
+		c.ExemptClients(clients)
+	}
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 //
 //	limit_req_zone KEY zone=NAME:SIZE rate=RATE [sync[=PERIOD]]
 //	limit_req [MATCHER] zone=NAME [burst=N] [nodelay | delay=N] [cost=N] [ban=DURATION]
-//	          [settle=VARIABLE] [refund=STATUS,...]
+//	          [settle=VARIABLE] [refund=STATUS,...] [block=DURATION,...]
 //
 // With burst=5, a client that has been idle can send six requests at once: one, and five more.
 // Those five are delayed to keep to the rate, and a seventh is refused. With nodelay they go at

@@ -15,7 +15,7 @@ import (
 //	limit_window_zone KEY zone=NAME:SIZE limit=N window=DURATION|day|week|month
 //	                  [mode=log|counter|fixed] [precision=DURATION] [tz=ZONE] [sync[=PERIOD]]
 //	limit_window [MATCHER] zone=NAME [cost=N] [count=STATUS,... [hold=on|off]] [ban=DURATION]
-//	             [settle=VARIABLE] [refund=STATUS,...]
+//	             [settle=VARIABLE] [refund=STATUS,...] [block=DURATION,...]
 //
 // A window given as a duration slides, and one given as day, week or month follows the calendar.
 // No request is delayed. With count=, only requests that get one of those statuses use up the limit.

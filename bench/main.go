@@ -2,6 +2,7 @@
 // second of CPU time, and prints a Markdown table.
 //
 //	go run ./bench [-time 10s] [-rounds 1] [-only PROGRAM] [-named] [-list] [SCENARIO...]
+//	go run ./bench -floods -time 40s [-only PROGRAM]
 //
 // A name also selects the scenarios below it: "core" runs "core/admitted" and
 // its siblings. The servers of a scenario run at the same time on one core, with
@@ -24,11 +25,16 @@ import (
 
 func main() {
 	log.SetFlags(0)
+	if description := os.Getenv(flooderVariable); description != "" {
+		beFlooder(description)
+		return
+	}
 	duration := flag.Duration("time", 10*time.Second, "how long to measure each scenario, in whole seconds")
 	rounds := flag.Int("rounds", 1, "how many times to start the servers afresh; equal processes differ by a percent or two")
 	list := flag.Bool("list", false, "list the scenarios and stop")
 	only := flag.String("only", "", "run only this program's servers, so that others do not crowd the core's caches")
 	named := flag.Bool("named", false, "give Caddy's site a host name, not just a port")
+	flooding := flag.Bool("floods", false, "measure what floods cost, in place of the scenarios; give it -time 40s or more")
 	flag.Parse()
 
 	chosen, err := choose(flag.Args())
@@ -43,6 +49,13 @@ func main() {
 	}
 	if runtime.GOOS != "linux" || runtime.NumCPU() < 2 {
 		log.Fatal("the benchmark needs Linux and two cores")
+	}
+
+	if *flooding {
+		if !measureFloods(*only, *duration) {
+			os.Exit(1)
+		}
+		return
 	}
 
 	fmt.Println("A ratio compares a server with the scenario's first server of the same program.")

@@ -45,6 +45,9 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
 		adminRoute(http.MethodGet, "status", func(runtime *app.Runtime, _ *http.Request) (any, error) { return serverStatus(runtime), nil }),
 		adminRoute(http.MethodGet, "top", serveTop),
+		adminRoute(http.MethodGet, "blocks", serveBlocks),
+		adminRoute(http.MethodPost, "block", blockRoute(block)),
+		adminRoute(http.MethodPost, "unblock", blockRoute(unblock)),
 		streamRoute(http.MethodGet, "export", serveExport),
 		keyRoute(keyAction{name: "show"}),
 		keyRoute(keyAction{name: "reset", change: resetKey}),

@@ -77,18 +77,23 @@ func (a keyAction) apply(s zoneInspector, meant subject, order status.Order, not
 	return nil
 }
 
-func readOrder(r *http.Request) (order status.Order, _ error) {
+func readOrder(r *http.Request) (order status.Order, err error) {
+	err = readJSON(r, &order, `{"zone": "api", "key": "192.0.2.7"}, with "duration": "15m" for a ban or "amount": 500 for a grant`)
+	return order, err
+}
+
+// readJSON reads a request's body into order. An error shows the example.
+func readJSON(r *http.Request, order any, example string) error {
 	// A page on another site can make a browser post a form, but not JSON.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-		return order, apiError(http.StatusUnsupportedMediaType, "send the header Content-Type: application/json")
+		return apiError(http.StatusUnsupportedMediaType, "send the header Content-Type: application/json")
 	}
 	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 1<<20))
 	decoder.DisallowUnknownFields()
-	if decoder.Decode(&order) != nil { // its error may quote the key
-		return order, apiError(http.StatusBadRequest, `the body must be JSON of up to 1 MiB such as {"zone": "api", "key": "192.0.2.7"}, `+
-			`with "duration": "15m" for a ban or "amount": 500 for a grant`)
+	if decoder.Decode(order) != nil { // its error may quote the key
+		return apiError(http.StatusBadRequest, "the body must be JSON of up to 1 MiB such as %s", example)
 	}
-	return order, nil
+	return nil
 }
 
 func resetKey(runtime *app.Runtime, z *engine.Zone, key table.Key, _ status.Order) error {

@@ -97,6 +97,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 	s.put(metricDenials, float64(state.Denied))
 	s.put(metricConnections, float64(state.Connections.OverTotal), connlimit.Total)
 	s.put(metricConnections, float64(state.Connections.OverPerAddress), connlimit.PerAddress)
+	s.blocks(state.Blocks)
 	s.put(metricEventsDropped, float64(runtime.Process.Records.EventsDropped()))
 	for _, list := range state.Lists {
 		s.put(metricListEntries, float64(list.Entries), list.File)

@@ -23,7 +23,7 @@ func serverStatus(runtime *app.Runtime) status.Server {
 	server := status.Server{
 		Zones: []status.Zone{}, Denied: process.Records.Denied.Load(), Waiting: int64(process.Waiting.Len()),
 		Connections: status.Connections{OverTotal: process.Connections.OverTotal.Load(), OverPerAddress: process.Connections.OverPerAddress.Load()},
-		Lists:       listStatuses(&runtime.Engine.Lists), Upstreams: mergeUpstreams(runtime.Upstreams()),
+		Lists:       listStatuses(&runtime.Engine.Lists), Upstreams: mergeUpstreams(runtime.Upstreams()), Blocks: blockCounts(process),
 	}
 	server.UndeclaredProxy = runtime.Observer.UndeclaredProxy()
 	for _, z := range runtime.Engine.Zones() {

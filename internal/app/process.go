@@ -17,6 +17,7 @@ type Process struct {
 	Records     *observe.Records
 	Waiting     engine.WaitingRoom
 	Connections connlimit.Counts
+	Blocks      *Blocks
 	// Upstreams has the breakers and retry budgets, and Pauses the waits that upstreams asked for.
 	Upstreams outbound.Upstreams
 	Pauses    *outbound.Pauses
@@ -42,6 +43,7 @@ var ThisProcess = NewProcess()
 func NewProcess() *Process {
 	return &Process{
 		Records:    observe.NewRecords(),
+		Blocks:     newBlocks(),
 		Waiting:    engine.WaitingRoom{Capacity: config.MaxWaiting},
 		Upstreams:  outbound.NewUpstreams(mostUpstreams),
 		Pauses:     outbound.NewPauses(mostPauses),

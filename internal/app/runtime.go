@@ -41,6 +41,7 @@ type Runtime struct {
 	upstreams  []func() []status.Upstream
 
 	keepProxyConns sync.Once
+	behindGate     []*caddyhttp.Server
 	redirectLimit  redirectLimit
 
 	startOnce sync.Once
@@ -68,6 +69,7 @@ func Of(ctx caddy.Context) (*Runtime, error) {
 	r := loaded.(module).Runtime()
 	r.gate(caddycompat.ServerOf(ctx))
 	r.keepProxyConns.Do(func() { caddycompat.KeepProxyConns(ctx) })
+	r.keepBlockedOut(ctx, caddycompat.HTTPAppOf(ctx))
 	r.Engine.Servers.Guard(ctx)
 	return r, nil
 }
@@ -87,6 +89,7 @@ func (r *Runtime) Provision(ctx caddy.Context, global *config.Global, families e
 	r.Process, r.Logger, r.replaces = ThisProcess, ctx.Logger(), Running()
 	r.Observer = observe.New(r.running, r.Process.Records, r.Logger)
 	env := engine.Env{Ledger: zone.Local{}, Now: clock.Now, Observer: r.Observer, Waiter: &r.Process.Waiting, Caps: r.Process.caps}
+	env.Blocks, env.Spare = &r.Process.Blocks.List, r.Process.Blocks.Gate.Spare
 	r.Engine = engine.New(env, families, r.Process.zoneStates, r.Logger)
 	if err := caddycompat.Check(); err != nil {
 		return err
@@ -104,6 +107,9 @@ func (r *Runtime) Provision(ctx caddy.Context, global *config.Global, families e
 		return err
 	}
 	if err := r.Engine.CompileGlobal(ctx, global); err != nil {
+		return err
+	}
+	if err := r.reachBareServers(ctx); err != nil {
 		return err
 	}
 	if r.Engine.Global.Acts() {
@@ -130,6 +136,7 @@ func (r *Runtime) start() error {
 	if r.Store != nil {
 		r.startStore()
 	}
+	r.startBlocks()
 	r.Observer.Start(r.Engine.Zones())
 	if r.replaces != nil {
 		r.Engine.Lists.Inherit(&r.replaces.Engine.Lists)
@@ -164,6 +171,7 @@ func (r *Runtime) Simulate(env engine.Env) {
 func (r *Runtime) Cleanup() (err error) {
 	r.startOnce.Do(func() { r.startErr = errors.New("the config was never started") })
 	r.stop()
+	r.Process.Blocks.stop(r.Engine)
 	r.Observer.Close()
 	if r.saved != nil {
 		err = r.saved.Close()

@@ -11,9 +11,9 @@ import (
 
 // openSaved loads what was saved of the config's zones, and saves them from now on.
 func (r *Runtime) openSaved() (err error) {
-	var zones []*zone.Zone
-	// With a long ban=, a file that cannot be had stops the start instead of failing at the first ban.
-	longBans := false
+	// With a long ban= or block=, a file that cannot be had stops the start instead of failing at the first ban.
+	blocks, longBans := r.blocksToSave()
+	zones := []*zone.Zone{blocks}
 	for _, z := range r.Engine.Zones() {
 		z.OnLoss = func(counts uint64) { r.Observer.CountsLost(z, counts) }
 		zones, longBans = append(zones, &z.Zone), longBans || saved.KeepsBan(&z.Zone, z.LongestBan)

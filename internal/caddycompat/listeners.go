@@ -29,7 +29,7 @@ func (emptyWrapper) CaddyModule() caddy.ModuleInfo {
 
 func (emptyWrapper) WrapListener(listener net.Listener) net.Listener { return listener }
 
-// wrapListenersFirst puts a wrapper before all of a server's others, whether or not Caddy has loaded
+// wrapListenersFirst puts a wrapper before all that the config gives a server, whether or not Caddy has loaded
 // those yet. The list must name tls, or Caddy would apply the wrapper after TLS.
 func wrapListenersFirst(server *caddyhttp.Server, wrap wrapperFunc) {
 	loaded := listenerWrappers.of(server)
@@ -40,7 +40,19 @@ func wrapListenersFirst(server *caddyhttp.Server, wrap wrapperFunc) {
 		marker, _ := newTLSWrapper() // Check has seen to it
 		*loaded, server.ListenerWrappersRaw = []caddy.ListenerWrapper{marker}, nil
 	}
-	*loaded = slices.Insert(*loaded, 0, caddy.ListenerWrapper(wrap))
+	insertWrapper(server, wrap)
+}
+
+// insertWrapper puts a wrapper before the loaded ones, but after those that we have put there.
+func insertWrapper(server *caddyhttp.Server, wrap wrapperFunc) {
+	loaded, place := listenerWrappers.of(server), 0
+	for _, wrapper := range *loaded {
+		if _, ours := wrapper.(wrapperFunc); !ours {
+			break
+		}
+		place++
+	}
+	*loaded = slices.Insert(*loaded, place, caddy.ListenerWrapper(wrap))
 }
 
 func newTLSWrapper() (caddy.ListenerWrapper, error) {

@@ -15,15 +15,17 @@ type privateField[S, T any] string
 
 // The private fields that we write. Caddy offers no other way to reach these places.
 const (
-	primaryChain     privateField[caddyhttp.Server, caddyhttp.Handler]       = "primaryHandlerChain"
-	errorChain       privateField[caddyhttp.Server, caddyhttp.Handler]       = "errorHandlerChain"
-	listenerWrappers privateField[caddyhttp.Server, []caddy.ListenerWrapper] = "listenerWrappers"
-	http3Server      privateField[caddyhttp.Server, *http3.Server]           = "h3server"
-	routeMiddleware  privateField[caddyhttp.Route, []caddyhttp.Middleware]   = "middleware"
+	primaryChain     privateField[caddyhttp.Server, caddyhttp.Handler]         = "primaryHandlerChain"
+	errorChain       privateField[caddyhttp.Server, caddyhttp.Handler]         = "errorHandlerChain"
+	listenerWrappers privateField[caddyhttp.Server, []caddy.ListenerWrapper]   = "listenerWrappers"
+	packetWrappers   privateField[caddyhttp.Server, []caddy.PacketConnWrapper] = "packetConnWrappers"
+	http3Server      privateField[caddyhttp.Server, *http3.Server]             = "h3server"
+	routeMiddleware  privateField[caddyhttp.Route, []caddyhttp.Middleware]     = "middleware"
 )
 
 func checkPrivateFields() error {
-	if err := cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), http3Server.check(), routeMiddleware.check()); err != nil {
+	if err := cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), packetWrappers.check(),
+		http3Server.check(), routeMiddleware.check()); err != nil {
 		return err
 	}
 	return checkReplacingHandlers()

@@ -32,6 +32,7 @@ type Hooks struct {
 // connection, whichever comes first. Either way that is before any request.
 type Servers struct {
 	hooks      map[*caddyhttp.Server][]Hooks
+	guarded    map[*caddyhttp.Server]bool
 	whenLoaded []func()
 	install    sync.Once
 }
@@ -42,6 +43,7 @@ func (s *Servers) Guard(ctx caddy.Context) {
 	if app := HTTPAppOf(ctx); app != nil {
 		for _, server := range serversInProvision(ctx) {
 			s.attach(app, server)
+			s.guarded[server] = true
 		}
 	}
 }
@@ -51,6 +53,7 @@ func (s *Servers) Guard(ctx caddy.Context) {
 // cannot give its own server a Listener hook.
 func (s *Servers) Hook(app *caddyhttp.App, server *caddyhttp.Server, hooks Hooks) {
 	s.attach(app, server)
+	s.guarded[server] = true
 	s.hooks[server] = append(s.hooks[server], hooks)
 	if hooks.Listener != nil {
 		wrapListenersFirst(server, hooks.Listener)
@@ -65,7 +68,7 @@ func (s *Servers) attach(app *caddyhttp.App, server *caddyhttp.Server) {
 		return
 	}
 	if s.hooks == nil {
-		s.hooks = map[*caddyhttp.Server][]Hooks{}
+		s.hooks, s.guarded = map[*caddyhttp.Server][]Hooks{}, map[*caddyhttp.Server]bool{}
 	}
 	s.hooks[server] = nil
 	server.RegisterConnContext(func(ctx context.Context, _ net.Conn) context.Context {
@@ -101,9 +104,11 @@ func (s *Servers) installAll() {
 				*routes = hooks.Request(*routes)
 			}
 		}
-		*routes = guarded{*routes}
+		if s.guarded[server] {
+			*routes = guarded{*routes}
+		}
 		// Caddy sends a request that it refuses itself straight to handle_errors, which may proxy it.
-		if errorRoutes := errorChain.of(server); *errorRoutes != nil {
+		if errorRoutes := errorChain.of(server); *errorRoutes != nil && s.guarded[server] {
 			*errorRoutes = guardedErrors{*errorRoutes}
 		}
 		if h3 := *http3Server.of(server); h3 != nil && h3.ConnContext != nil {

@@ -162,6 +162,7 @@ func (e *explanation) Entered(entry engine.Entry) {
 			e.say("  limit_%s zone=%s (%s)\n    does not apply: the request has been counted already", l.Zone.Kind, l.Zone.Name, l.At)
 		}
 	}
+	e.describeFlood(settings.Flood)
 	if rate, after, refused := state.Bandwidth(settings); rate > 0 && refused == nil {
 		e.say("  limit_rate: %d bytes a second, after %d", rate, after)
 	}
@@ -218,7 +219,7 @@ func (e *explanation) describe(state *engine.RequestState, l *engine.Line, kind 
 	if kind.DryRun() {
 		e.say("    in dry run, so it refuses nothing")
 	} else {
-		e.say("    over the limit it answers %d", kind.Status)
+		e.say("    over the limit it answers %d%s", kind.Status, andBlocks(l.Block))
 	}
 	e.results[l] = len(e.lines) - 1
 }

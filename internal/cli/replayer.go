@@ -45,6 +45,7 @@ type replayer struct {
 	// address, and left under the address of an untrusted one.
 	noSite, noPath, unforwarded, untrusted occurrences
 	headersSeen                            map[string]bool
+	blocksBegun, blockedRequests           int64
 	firstFault                             string
 }
 

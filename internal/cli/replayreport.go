@@ -59,6 +59,7 @@ func (r *replayer) notes(summary accesslog.Summary) []string {
 		note(z.Stats().Coarsened > 0, "Zone %s merged logs for want of room, and may have refused early.", name)
 		note(z.Stats().Evicted > 0, "Zone %s was full and dropped %d live keys.", name, z.Stats().Evicted)
 	}
+	note(r.blocksBegun > 0, "%d blocks would have begun. They shut out %d later requests, which count as rejected.", r.blocksBegun, r.blockedRequests)
 	note(r.firstFault != "", "Some requests were refused because a limit could not be worked out. The first: %s", r.firstFault)
 	note(r.late > 0, "%d requests were more than %d lines out of order, and were judged late.", r.late, accesslog.Window)
 	return append(notes, r.leftOut(summary)...)

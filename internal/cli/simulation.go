@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"net/netip"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/adaptive"
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -19,7 +21,10 @@ type simulation struct {
 }
 
 func (s *simulation) env(observer engine.Observer) engine.Env {
-	return engine.Env{Ledger: s.ledger, Now: func() clock.Time { return s.now }, Observer: observer, Waiter: s, Caps: s}
+	return engine.Env{
+		Ledger: s.ledger, Now: func() clock.Time { return s.now }, Observer: observer, Waiter: s, Caps: s,
+		Blocks: new(blocklist.List), Spare: func(context.Context, netip.AddrPort) {},
+	}
 }
 
 // Sleep implements engine.Waiter.
@@ -46,10 +51,12 @@ func (*simulation) Learn(clock.Time, *zone.Claim, adaptive.Outcome) (algo.Cost, 
 // methods that it needs.
 type nopObserver struct{}
 
-func (nopObserver) Entered(engine.Entry)                          {}
-func (nopObserver) Judged(engine.Judgement)                       {}
-func (nopObserver) Counted(engine.Judgement)                      {}
-func (nopObserver) AccessChecked(engine.AccessCheck)              {}
-func (nopObserver) SawUndeclaredProxy(netip.Addr)                 {}
-func (nopObserver) Faulted(engine.Fault)                          {}
-func (nopObserver) CapMoved(*engine.Zone, *zone.Claim, algo.Cost) {}
+func (nopObserver) Entered(engine.Entry)                             {}
+func (nopObserver) Judged(engine.Judgement)                          {}
+func (nopObserver) Counted(engine.Judgement)                         {}
+func (nopObserver) AccessChecked(engine.AccessCheck)                 {}
+func (nopObserver) SawUndeclaredProxy(netip.Addr)                    {}
+func (nopObserver) BlockBegan(*engine.RequestState, blocklist.Block) {}
+func (nopObserver) RefusedForBlock(blocklist.Block)                  {}
+func (nopObserver) Faulted(engine.Fault)                             {}
+func (nopObserver) CapMoved(*engine.Zone, *zone.Claim, algo.Cost)    {}

@@ -26,7 +26,7 @@ func init() {
 // adminCall is a request to a route under /limits/: a POST if it has an order, and else a GET.
 type adminCall struct {
 	route string
-	order *status.Order
+	order any
 }
 
 // adminCommand returns a command that asks the running server, and prints an answer of type T.

@@ -161,6 +161,7 @@ func readAccess(r *Reader, s nginx.Statement, rule *Rule) error {
 		}
 	}
 	err := Params{
+		"block=":   rule.Block.read,
 		"pick=":    TextParam(&rule.List.Pick),
 		"refresh=": DurationParam(&rule.List.Refresh),
 	}.Read(parameters)

@@ -76,7 +76,7 @@ type Zone struct {
 	At nginx.Position `json:"at,omitzero"`
 }
 
-// Rule is one line of a block. Apart from List, Match and At, exactly one field is set.
+// Rule is one line of a block. Apart from Block, List, Match and At, exactly one field is set.
 type Rule struct {
 	Req    *Req    `json:"limit_req,omitempty"`
 	Window *Window `json:"limit_window,omitempty"`
@@ -91,9 +91,13 @@ type Rule struct {
 	Except   *Except   `json:"limit_except,omitempty"`
 	// The referers for which $invalid_referer is empty, as nginx's valid_referers takes them.
 	ValidReferers []string `json:"valid_referers,omitempty"`
+	Flood         *Flood   `json:"limit_flood,omitempty"`
 	// Settings by their directives' names, such as {"limit_req_status": 429}.
 	Settings map[string]Value `json:"settings,omitempty"`
 
+	// How long a client that a limit_req, limit_window or deny refuses is shut out of every site:
+	// the first time, the second time, and so on.
+	Block Durations `json:"block,omitempty"`
 	// How to read the list of an allow or deny.
 	List ListOptions `json:"list,omitzero"`
 	// The requests that a limit, allow or deny applies to. Default: all.

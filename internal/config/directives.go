@@ -57,6 +57,7 @@ func init() {
 		"limit_req":    {contexts: inbound | Outbound, words: 1, matcher: true, read: readReq},
 		"limit_window": {contexts: inbound | Outbound, words: 1, matcher: true, read: readWindow},
 		"limit_conn":   {contexts: inbound | Outbound, words: 2, matcher: true, read: readConn},
+		"limit_flood":  {contexts: inbound, read: readFlood},
 		"allow":        {contexts: inbound | AccessOnly, words: 1, matcher: true, read: readAccess},
 		"deny":         {contexts: inbound | AccessOnly, words: 1, matcher: true, read: readAccess},
 		"include":      {contexts: inbound | AccessOnly | Outbound, words: 1},

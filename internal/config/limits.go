@@ -16,6 +16,7 @@ func readReq(r *Reader, s nginx.Statement, rule *Rule) error {
 	req := &Req{}
 	rule.Req = req
 	params := req.params()
+	params["block="] = rule.Block.read
 	params["burst="], params["capacity="] = countParam(&req.Burst, NumberParam), countParam(&req.Capacity, PositiveParam)
 	params["nodelay"], params["delay="] = flagParam(&req.NoDelay), NumberParam(&req.Delay)
 	if err := readUse(&req.Use, "req", params, s.Args); err != nil {
@@ -71,6 +72,7 @@ func readWindow(_ *Reader, s nginx.Statement, rule *Rule) error {
 	window := &Window{}
 	rule.Window = window
 	params := window.params()
+	params["block="] = rule.Block.read
 	params["count="] = StatusesParam(&window.Count)
 	params["hold="] = TextParam(&window.Hold)
 	return readUse(&window.Use, "window", params, s.Args)

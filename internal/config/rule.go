@@ -16,7 +16,7 @@ func (r *Rule) names() []string {
 	}{
 		{"limit_req", r.Req != nil}, {"limit_window", r.Window != nil}, {"limit_conn", r.Conn != nil},
 		{"allow", r.Allow != ""}, {"deny", r.Deny != ""}, {"include", r.Include != nil},
-		{"location", r.Location != nil}, {"limit_except", r.Except != nil}, {"valid_referers", len(r.ValidReferers) > 0},
+		{"location", r.Location != nil}, {"limit_except", r.Except != nil}, {"limit_flood", r.Flood != nil}, {"valid_referers", len(r.ValidReferers) > 0},
 	} {
 		if field.set {
 			names = append(names, field.name)
@@ -59,6 +59,9 @@ func (r *Rule) Check(context Context) error {
 }
 
 func (r *Rule) check() error {
+	if err := r.checkBlock(); err != nil {
+		return err
+	}
 	switch {
 	case r.Req != nil:
 		return r.Req.check()
@@ -66,6 +69,8 @@ func (r *Rule) check() error {
 		return r.Window.check()
 	case r.Conn != nil:
 		return r.Conn.check()
+	case r.Flood != nil:
+		return r.Flood.check()
 	case r.Location != nil:
 		return r.Location.check()
 	case r.Except != nil:

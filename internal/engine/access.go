@@ -28,6 +28,8 @@ type AccessList struct {
 type AccessRule struct {
 	Allow bool
 	At    nginx.Position
+	// Block is nil without block=.
+	Block *Penalty
 }
 
 // accessPart is a run of lines that are searched at once, or one file= or url= line.
@@ -43,8 +45,9 @@ type accessPart struct {
 
 // AddClients adds a line that names its clients. match may be nil.
 func (l *AccessList) AddClients(clients []config.Clients, rule AccessRule, match caddyhttp.MatcherSet) {
-	if len(l.parts) == 0 || !l.parts[len(l.parts)-1].extendable || match != nil {
-		l.parts = append(l.parts, accessPart{match: match, lines: &AccessLines{}, extendable: match == nil})
+	plain := match == nil && rule.Block == nil
+	if len(l.parts) == 0 || !l.parts[len(l.parts)-1].extendable || !plain {
+		l.parts = append(l.parts, accessPart{match: match, lines: &AccessLines{block: rule.Block}, extendable: plain})
 	}
 	for _, some := range clients {
 		l.parts[len(l.parts)-1].lines.add(some, rule)
@@ -64,6 +67,7 @@ func (l *AccessList) AddIncluded(lines *AccessLines) {
 // CompileAccessList compiles a list that stands by itself, outside any block.
 func (e *Engine) CompileAccessList(ctx caddy.Context, rules []config.Rule) (*AccessList, error) {
 	c := e.Compiler(ctx)
+	c.inMatcher = true
 	scope, err := c.Scope(rules, config.AccessOnly, &Scope{})
 	if err != nil {
 		return nil, err
@@ -119,11 +123,13 @@ type AccessLines struct {
 	files  []string
 	// The first rule for a Unix socket and the first for any client, counted from 1.
 	unix, all int32
+	// block is that of a line with block=, which is a run by itself.
+	block *Penalty
 }
 
 type packedRule struct {
-	file, line int32
-	allow      bool
+	file, line      int32
+	allow, everyone bool
 }
 
 var everyone = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
@@ -132,7 +138,7 @@ func (l *AccessLines) add(clients config.Clients, rule AccessRule) {
 	if len(l.files) == 0 || l.files[len(l.files)-1] != rule.At.File {
 		l.files = append(l.files, rule.At.File)
 	}
-	l.rules = append(l.rules, packedRule{int32(len(l.files) - 1), int32(rule.At.Line), rule.Allow})
+	l.rules = append(l.rules, packedRule{int32(len(l.files) - 1), int32(rule.At.Line), rule.Allow, namesEveryone(clients)})
 	id := int32(len(l.rules))
 	switch {
 	case clients.All:
@@ -164,7 +170,7 @@ func (l *AccessLines) find(r *variables.Request) (AccessRule, bool) {
 		return AccessRule{}, false
 	}
 	rule := l.rules[id-1]
-	return AccessRule{rule.allow, nginx.Position{File: l.files[rule.file], Line: int(rule.line)}}, true
+	return AccessRule{rule.allow, nginx.Position{File: l.files[rule.file], Line: int(rule.line)}, l.block}, true
 }
 
 // MethodException is a limit_except block: the access rules for all methods but some.
@@ -195,6 +201,7 @@ func (s *RequestState) checkAccess(scope *Scope) *Refusal {
 	check := AccessCheck{s, rule, matched}
 	s.engine.Observer.AccessChecked(check)
 	if check.Denied() {
+		s.denial = rule.Block
 		return forbidden
 	}
 	return nil

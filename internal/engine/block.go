@@ -49,6 +49,9 @@ func (e *Engine) CompileBlock(ctx caddy.Context, rules []config.Rule) (*Block, e
 	if err := b.addLocations(c, specs); err != nil {
 		return nil, err
 	}
+	if flood := cmp.Or(b.scope.Settings.Flood, e.Global.Settings.Flood); flood.IsOn() {
+		c.clientAddressUse = cmp.Or(c.clientAddressUse, &flood.At)
+	}
 	b.usesClient = c.clientAddressUse != nil
 	return b, cmp.Or(c.checkInputs(), c.CheckClientAddress())
 }
@@ -116,6 +119,9 @@ func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 	s := f.state
 	if f.block.usesClient {
 		s.NoticeUndeclaredProxy()
+	}
+	if !s.engine.Blocks.Idle() && s.isBlocked() {
+		return w, blockedClient
 	}
 	w, refused := f.enforceLocation(w)
 	return w, s.endJudging(refused)
@@ -199,6 +205,9 @@ func (f *Frame) limit(w http.ResponseWriter, scope *Scope, settings *Settings) (
 	refused := s.Limit(scope, settings)
 	if refused == nil {
 		refused = s.checkAccess(scope)
+	}
+	if refused != nil {
+		s.holdToAccount(refused, settings.Flood)
 	}
 	return w, refused
 }

@@ -37,6 +37,8 @@ type Compiler struct {
 	ctx    caddy.Context
 	// outbound is set in a transport, which alone has an upstream.
 	outbound bool
+	// inMatcher is set in access_list, where allow means only "match".
+	inMatcher bool
 	// clientAddressUse is a line that uses the client address, if any does.
 	clientAddressUse *nginx.Position
 	scopes           []*Scope // all that it has compiled
@@ -144,6 +146,11 @@ func (c *Compiler) add(s *Scope, rule *config.Rule, written writtenOnce) error {
 		return err
 	case len(rule.ValidReferers) > 0:
 		err = c.addReferers(&s.Settings, rule.ValidReferers)
+	case rule.Flood != nil:
+		if err := written.add("limit_flood", rule.At); err != nil {
+			return err
+		}
+		s.Settings.Flood = c.flood(*rule.Flood, rule.At)
 	case len(rule.Settings) > 0:
 		for name, value := range rule.Settings {
 			if err := written.add(name, rule.At); err != nil {
@@ -152,6 +159,9 @@ func (c *Compiler) add(s *Scope, rule *config.Rule, written writtenOnce) error {
 			err = errors.Join(err, c.set(&s.Settings, name, value, rule.At))
 		}
 	default:
+		if c.inMatcher && len(rule.Block) > 0 {
+			return rule.Errorf("a matcher refuses nobody, so it takes no block=; write it on a line such as: deny @NAME all block=1h")
+		}
 		if s.Access == nil {
 			s.Access = &AccessList{at: rule.At}
 		}
@@ -175,6 +185,9 @@ func (c *Compiler) addLine(s *Scope, l *Line, rule *config.Rule) error {
 		s.Conns = append(s.Conns, l)
 	} else {
 		s.Rates = append(s.Rates, l)
+	}
+	if err := c.addPenalty(l, rule); err != nil {
+		return err
 	}
 	return c.Require(l.needs, l.At)
 }

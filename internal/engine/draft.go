@@ -86,7 +86,7 @@ func draftOf(rules []config.Rule) (kept []config.Rule) {
 		} else if rule.Req == nil && rule.Window == nil && rule.Conn == nil && rule.Settings == nil {
 			continue
 		}
-		rule.Match = nil
+		rule.Match, rule.Block = nil, nil // whether a key may have block= depends on what a map gives
 		kept = append(kept, rule)
 	}
 	return kept

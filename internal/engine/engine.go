@@ -17,6 +17,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/variables"
+	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // Engine holds what all of one config's rules share: zones, variables, lists and the global rules.
@@ -28,6 +29,9 @@ type Engine struct {
 	Servers caddycompat.Servers
 	// Global is the rules that every site inherits.
 	Global *Scope
+	Exempt Exemptions
+	// LongestBlock is the longest duration in any block=.
+	LongestBlock clock.Duration
 
 	// globalAccess is the global block's access lines, and warned has the warnings given so far.
 	globalAccess []config.Rule
@@ -37,6 +41,7 @@ type Engine struct {
 	logger      *zap.Logger
 	zones       map[string]*Zone
 	keys        map[keyID]*variables.Key
+	floods      map[string]*zone.Zone // limit_flood's counts, by their IDs
 	zoneStates  *caddy.UsagePool
 	nearPercent int64
 	hasStore    bool
@@ -51,7 +56,10 @@ type Engine struct {
 // New returns an engine with no rules. zoneStates carries each zone's counts from one config to
 // the next. Call Close whether or not the config loads.
 func New(env Env, families Families, zoneStates *caddy.UsagePool, logger *zap.Logger) *Engine {
-	return &Engine{Env: env, families: families, logger: logger, zones: map[string]*Zone{}, keys: map[keyID]*variables.Key{}, zoneStates: zoneStates}
+	return &Engine{
+		Env: env, families: families, logger: logger, zoneStates: zoneStates,
+		zones: map[string]*Zone{}, keys: map[keyID]*variables.Key{}, floods: map[string]*zone.Zone{},
+	}
 }
 
 // CompileGlobal compiles the global block. It must come before any other rules.
@@ -98,16 +106,25 @@ func (e *Engine) Zones() []*Zone {
 // Zone returns the zone with a name, or nil.
 func (e *Engine) Zone(name string) *Zone { return e.zones[name] }
 
+// everyZone returns the declared zones and those in which limit_flood counts.
+func (e *Engine) everyZone() []*zone.Zone {
+	all := slices.Collect(maps.Values(e.floods))
+	for _, z := range e.zones {
+		all = append(all, &z.Zone)
+	}
+	return all
+}
+
 // Open readies the zones. It must come after all rules are compiled, and before the first request.
 func (e *Engine) Open() {
-	for _, z := range e.zones {
+	for _, z := range e.everyZone() {
 		z.Open(e.Now())
 	}
 }
 
 // Close gives up the config's hold on its zones. They stay usable for requests still in flight.
 func (e *Engine) Close() {
-	for _, z := range e.zones {
+	for _, z := range e.everyZone() {
 		z.Close(e.Now())
 		_, _ = e.zoneStates.Delete(z.ID) // fails only where a destructor does, and a state has none
 	}

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"context"
 	"net/netip"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/adaptive"
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -18,6 +20,9 @@ type Env struct {
 	Observer Observer
 	Waiter   Waiter
 	Caps     Caps
+	Blocks   *blocklist.List
+	// Spare keeps the connection of a request that has begun a block open for its answer.
+	Spare func(request context.Context, peer netip.AddrPort)
 }
 
 // Waiter holds requests back.
@@ -45,6 +50,9 @@ type Observer interface {
 	Counted(Judgement)
 	AccessChecked(AccessCheck)
 	Faulted(Fault)
+	BlockBegan(*RequestState, blocklist.Block)
+	// RefusedForBlock is told of a request from a client that is blocked.
+	RefusedForBlock(blocklist.Block)
 	// SawUndeclaredProxy is told of a request whose client address seems to be that of a proxy.
 	SawUndeclaredProxy(peer netip.Addr)
 	CapMoved(z *Zone, c *zone.Claim, limit algo.Cost)

@@ -16,6 +16,8 @@ type Line struct {
 	Zone  *Zone
 	Match caddyhttp.MatcherSet
 	At    nginx.Position
+	// Block is nil without block=.
+	Block *Penalty
 	// Claim is what the line asks of its zone, as far as that is the same for every request.
 	Claim zone.Claim
 	// Tier gives the rate or the limit, and Cost the cost, where they are variables.

@@ -62,5 +62,8 @@ func (s *Scope) clientAddressUse() *nginx.Position {
 	if s.Access != nil {
 		return &s.Access.at
 	}
+	if flood := s.Settings.Flood; flood.IsOn() {
+		return &flood.At
+	}
 	return nil
 }

@@ -17,6 +17,7 @@ type Settings struct {
 	headers         headerStyle
 	rate, rateAfter *byteCount
 	referers        *referers
+	Flood           *Flood
 }
 
 // KindSettings are the settings that limit_req, limit_window and limit_conn each have.
@@ -73,6 +74,7 @@ func (s Settings) over(outer *Settings) Settings {
 		s.Kinds[i] = KindSettings{cmp.Or(own.Status, kind.Status), cmp.Or(own.dryRun, kind.dryRun), cmp.Or(own.LogLevel, kind.LogLevel)}
 	}
 	s.headers, s.referers = cmp.Or(s.headers, outer.headers), cmp.Or(s.referers, outer.referers)
+	s.Flood = cmp.Or(s.Flood, outer.Flood)
 	s.rate, s.rateAfter = cmp.Or(s.rate, outer.rate), cmp.Or(s.rateAfter, outer.rateAfter)
 	return s
 }

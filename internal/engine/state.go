@@ -53,6 +53,10 @@ type RequestState struct {
 	merged    []Settings // the storage of those that are worked out for this request
 
 	lookedForProxy bool
+	// denial is the block= of the deny line that has just refused the request, or nil.
+	denial *Penalty
+	// floodClaim is here so that counting a refusal allocates nothing.
+	floodClaim [1]zone.Claim
 
 	// status is that of the response, for settle=.
 	status int
@@ -173,6 +177,7 @@ func (s *RequestState) settingsFor(b *Block, scope *Scope, secondReading bool) *
 func (s *RequestState) NoticeUndeclaredProxy() {
 	if !s.lookedForProxy && forwarded.FromUndeclaredProxy(s.HTTP, s.Vars) {
 		s.engine.Observer.SawUndeclaredProxy(s.Peer())
+		s.engine.Exempt.noteUndeclared(s.Peer())
 	}
 	s.lookedForProxy = true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/store"
@@ -62,6 +63,8 @@ type keyEvent struct {
 	limit          algo.Cost
 	ban            clock.Duration
 	dryRun, manual bool
+	// block stands in for all the rest but the name, in the event of a block.
+	block *blocklist.Block
 }
 
 type serverEvent struct {
@@ -150,6 +153,9 @@ func (a *announcer) run() {
 }
 
 func (e *keyEvent) data() map[string]any {
+	if e.block != nil {
+		return blockData(e.block)
+	}
 	data := map[string]any{"zone": e.zone.Name, "key": e.zone.Key.Spell(e.key)}
 	if e.name == eventBanned {
 		data["seconds"], data["manual"] = e.ban.Seconds(), e.manual

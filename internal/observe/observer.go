@@ -23,6 +23,8 @@ import (
 type Records struct {
 	// Denied counts the requests that an access rule refused.
 	Denied atomic.Uint64
+	// BlockedRequests counts those of clients that were blocked.
+	BlockedRequests atomic.Uint64
 
 	zones  *caddy.UsagePool // a *zoneRecord for each zone's ID
 	events eventQueues
@@ -47,6 +49,7 @@ type Observer struct {
 	records         *Records
 	logger          *zap.Logger
 	denials, faults *Log
+	blocks          *Log
 	events          announcer
 	proxy           undeclaredProxy
 	// zones is indexed by engine.Zone.Index, once the config has started.
@@ -64,7 +67,7 @@ type observedZone struct {
 // New returns an observer for a config that runs until running ends.
 func New(running context.Context, records *Records, logger *zap.Logger) *Observer {
 	return &Observer{
-		records: records, logger: logger, denials: NewLog(logger), faults: NewLog(logger),
+		records: records, logger: logger, denials: NewLog(logger), faults: NewLog(logger), blocks: NewLog(logger),
 		events: announcer{queues: &records.events, running: running},
 	}
 }

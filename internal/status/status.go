@@ -12,6 +12,7 @@ type Server struct {
 	// Waiting is how many requests are being delayed or stand in a queue.
 	Waiting     int64       `json:"waiting"`
 	Connections Connections `json:"connections"`
+	Blocks      BlockCounts `json:"blocks"`
 	Lists       []List      `json:"lists"`
 	Store       *Store      `json:"store,omitempty"`
 	Upstreams   []Upstream  `json:"upstreams"`

@@ -65,6 +65,7 @@ func (s Server) String() string {
 		p.table("ZONE|TYPE|LIMIT|PASSED|DELAYED|REJECTED|KEYS|MEMORY|EVICTED", rows)
 	}
 	p.linef("\nDenied by access rules: %s\nWaiting now: %s", Number(s.Denied), Number(s.Waiting))
+	p.blockCounts(s.Blocks)
 	if closed := s.Connections; closed != (Connections{}) {
 		p.linef("Connections closed: %s over total, %s over per_address", Number(closed.OverTotal), Number(closed.OverPerAddress))
 	}

@@ -19,6 +19,9 @@ func ClientTLS() *tls.Config {
 	return &tls.Config{RootCAs: roots, ServerName: "localhost"}
 }
 
+// CertificateAndKey returns both files behind {$TLS} as one text.
+func CertificateAndKey() string { return certificate().cert + certificate().key }
+
 type pemPair struct{ cert, key string }
 
 var certificate = sync.OnceValue(func() pemPair {

@@ -14,7 +14,7 @@ import (
 // Request.Peer, and if that is a trusted proxy, its X-Forwarded-For gives Request.Client.
 
 func address(needs Needs, binary bool, get func(*Request) netip.Addr) part {
-	return part{Uses: Uses{Needs: needs}, append: func(dst []byte, r *Request) []byte {
+	return part{Uses: Uses{Needs: needs | NamesClient}, append: func(dst []byte, r *Request) []byte {
 		return r.appendAddress(dst, get(r), r.key.grouping, binary)
 	}}
 }
@@ -104,7 +104,7 @@ func appendServerAddress(dst []byte, r *Request) []byte {
 func serverPort(r *Request) uint16 { return ipAndPort(socketLocal(r)).Port() }
 
 var proxyAddForwardedFor = part{
-	Uses: reads(NeedsClient|NeedsSecrecy, HeaderInput, "X-Forwarded-For"),
+	Uses: reads(NeedsClient|NeedsSecrecy|NamesClient, HeaderInput, "X-Forwarded-For"),
 	append: func(dst []byte, r *Request) []byte {
 		for _, line := range r.HTTP.Header["X-Forwarded-For"] {
 			dst = append(r.appendSecret(dst, line), ", "...)

@@ -42,7 +42,7 @@ func header(name string) part {
 	}
 	// nginx refuses a second Authorization, and a map often takes a key out of that header.
 	alwaysSingle := dashed == "Authorization"
-	return field(reads(0, HeaderInput, dashed), func(dst []byte, r *Request) []byte {
+	return field(reads(needsOfHeader(dashed), HeaderInput, dashed), func(dst []byte, r *Request) []byte {
 		lines := r.HTTP.Header[dashed]
 		if lines == nil && literal != dashed { // where the server lets underscores in
 			lines = r.HTTP.Header[literal]
@@ -52,6 +52,16 @@ func header(name string) part {
 		}
 		return appendJoined(dst, lines, separator)
 	})
+}
+
+// needsOfHeader takes a header to name its client, unless it is a standard one that many send alike.
+func needsOfHeader(name string) Needs {
+	for _, common := range []string{"User-Agent", "Referer", "Origin", "Accept", "Content-", "Sec-", "X-Forwarded-Host", "X-Forwarded-Proto", "Cf-Ipcountry"} {
+		if strings.HasPrefix(name, common) {
+			return 0
+		}
+	}
+	return NamesClient
 }
 
 func appendJoined(dst []byte, lines []string, separator string) []byte {
@@ -76,7 +86,7 @@ func (r *Request) onlyValue(name string, lines []string) string {
 // argument is $arg_NAME. As in nginx it is the first of that name in any case, and is not decoded.
 // In a key, as with a header, an empty one does not hide a later one.
 func argument(name string) part {
-	return field(Uses{}, func(dst []byte, r *Request) []byte {
+	return field(Uses{Needs: NamesClient}, func(dst []byte, r *Request) []byte {
 		r.checkArgumentIsSingle(name)
 		return append(dst, findArgument(r.HTTP.URL.RawQuery, name, r.key.building)...)
 	})
@@ -93,7 +103,7 @@ func findArgument(query, name string, skipEmpty bool) string {
 
 // decodedArgument is {query.NAME}: the first of exactly that name that is not empty, decoded.
 func decodedArgument(name string) part {
-	return field(Uses{}, func(dst []byte, r *Request) []byte {
+	return field(Uses{Needs: NamesClient}, func(dst []byte, r *Request) []byte {
 		r.checkArgumentIsSingle(name)
 		return append(dst, findDecodedArgument(r.HTTP.URL.RawQuery, name)...)
 	})
@@ -146,7 +156,7 @@ func equalFold(text, name string) bool {
 // cookie is $cookie_NAME: the first of that name in any case. A second is no error, because
 // browsers send one for each path and domain that has set it.
 func cookie(name string) part {
-	return field(reads(0, HeaderInput, "Cookie"), func(dst []byte, r *Request) []byte {
+	return field(reads(NamesClient, HeaderInput, "Cookie"), func(dst []byte, r *Request) []byte {
 		return append(dst, findCookie(r.HTTP.Header["Cookie"], name)...)
 	})
 }
@@ -169,7 +179,7 @@ func cookieValue(pair, name string) (value string, found bool) {
 
 // remoteUser is $remote_user. Like nginx, and unlike Go, it accepts more spaces after the scheme,
 // and ignores everything from the first "=" on.
-var remoteUser = field(reads(0, HeaderInput, "Authorization"), func(dst []byte, r *Request) []byte {
+var remoteUser = field(reads(NamesClient, HeaderInput, "Authorization"), func(dst []byte, r *Request) []byte {
 	scheme, encoded, _ := strings.Cut(r.onlyValue("Authorization", r.HTTP.Header["Authorization"]), " ")
 	if !equalFold(scheme, "Basic") {
 		return dst

@@ -86,7 +86,7 @@ func (s *Set) placeholder(name string) (part, error) {
 	case "http.vars.client_ip":
 		return s.variable("remote_addr")
 	case "http.request.remote.host":
-		return part{Uses: reads(NeedsPeer, PeerInput, name), append: peer.append}, nil
+		return part{Uses: reads(NeedsPeer|NamesClient, PeerInput, name), append: peer.append}, nil
 	case "http.request.host":
 		return s.variable("host")
 	case "http.request.uri.path":
@@ -125,11 +125,13 @@ func usesOfPlaceholder(name string) Uses {
 	in := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
 	switch {
 	case in("http.auth.user."):
-		return reads(0, UserInput, name)
+		return reads(NamesClient, UserInput, name)
 	case in("http.vars."):
-		return reads(0, CaddyVarInput, strings.TrimPrefix(name, "http.vars."))
+		return reads(NamesClient, CaddyVarInput, strings.TrimPrefix(name, "http.vars."))
 	case in("http.request.cookie."):
-		return reads(0, HeaderInput, "Cookie")
+		return reads(NamesClient, HeaderInput, "Cookie")
+	case in("http.request.tls.client.") && !in("http.request.tls.client.issuer"):
+		return Uses{Needs: NamesClient}
 	case in("http.reverse_proxy.upstream."):
 		return Uses{Needs: NeedsUpstream}
 	case in("http.reverse_proxy.header."), in("http.reverse_proxy.status_"), in("http.reverse_proxy.duration"):
@@ -139,7 +141,7 @@ func usesOfPlaceholder(name string) Uses {
 	case name == "http.request.remote":
 		return reads(NeedsPeer, PeerAndPortInput, name)
 	case in("http.request.remote.host/"):
-		return reads(NeedsPeer, PeerInput, name)
+		return reads(NeedsPeer|NamesClient, PeerInput, name)
 	case in("http.request.remote."):
 		return Uses{Needs: NeedsPeer}
 	}

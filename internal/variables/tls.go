@@ -22,8 +22,8 @@ func ofTLS(get func(*tls.ConnectionState) string) part {
 	})
 }
 
-func ofCertificate(appendValue func(dst []byte, r *Request, c *x509.Certificate) []byte) part {
-	return part{append: func(dst []byte, r *Request) []byte {
+func ofCertificate(needs Needs, appendValue func(dst []byte, r *Request, c *x509.Certificate) []byte) part {
+	return part{Uses: Uses{Needs: needs}, append: func(dst []byte, r *Request) []byte {
 		if state := r.HTTP.TLS; state != nil && len(state.PeerCertificates) > 0 {
 			return appendValue(dst, r, state.PeerCertificates[0])
 		}
@@ -39,16 +39,16 @@ var (
 	sslClientVerify = ofTLS(func(s *tls.ConnectionState) string {
 		return choose(len(s.VerifiedChains) > 0, "SUCCESS", choose(len(s.PeerCertificates) > 0, "FAILED:unverified", "NONE"))
 	})
-	sslClientSubject = ofCertificate(func(dst []byte, r *Request, c *x509.Certificate) []byte {
+	sslClientSubject = ofCertificate(NamesClient, func(dst []byte, r *Request, c *x509.Certificate) []byte {
 		return r.appendName(dst, &c.Subject, c.RawSubject)
 	})
-	sslClientIssuer = ofCertificate(func(dst []byte, r *Request, c *x509.Certificate) []byte {
+	sslClientIssuer = ofCertificate(0, func(dst []byte, r *Request, c *x509.Certificate) []byte {
 		return r.appendName(dst, &c.Issuer, c.RawIssuer)
 	})
-	sslClientSerial = ofCertificate(func(dst []byte, _ *Request, c *x509.Certificate) []byte {
+	sslClientSerial = ofCertificate(NamesClient, func(dst []byte, _ *Request, c *x509.Certificate) []byte {
 		return fmt.Appendf(dst, "%02X", c.SerialNumber.Bytes())
 	})
-	sslClientFingerprint = ofCertificate(func(dst []byte, _ *Request, c *x509.Certificate) []byte {
+	sslClientFingerprint = ofCertificate(NamesClient, func(dst []byte, _ *Request, c *x509.Certificate) []byte {
 		digest := sha1.Sum(c.Raw) //nolint:gosec // as above
 		return hex.AppendEncode(dst, digest[:])
 	})

@@ -18,6 +18,8 @@ const (
 	NeedsResponse
 	// NeedsLookup marks text that a geo or map makes out of something else.
 	NeedsLookup
+	// NamesClient marks text whose value tells one client from all others, as an address or an API key does.
+	NamesClient
 )
 
 // Input is something that text reads, and that has the right value only in some places in a config.
@@ -67,5 +69,7 @@ func (u *Uses) Add(other Uses) {
 }
 
 // lookedUp returns the uses of a geo or map whose source has these. A secret source does not make
-// the result secret.
-func (u Uses) lookedUp() Uses { return Uses{u.Needs&^NeedsSecrecy | NeedsLookup, u.Inputs} }
+// the result secret, and many clients may get one result.
+func (u Uses) lookedUp() Uses {
+	return Uses{u.Needs&^(NeedsSecrecy|NamesClient) | NeedsLookup, u.Inputs}
+}
