@@ -65,10 +65,13 @@ var (
 	defaultPort = regexp.MustCompile(`:(80|443)\b`)
 )
 
-// content says what a body is. The page that nginx makes for a status is no content.
+// tooMany is the body with which our limits refuse.
+const tooMany = "Too many requests. Please try again later.\n"
+
+// content says what a body is. The text that either server makes up for a status is no content.
 func (a answer) content() string {
 	switch {
-	case ownPage.MatchString(a.body):
+	case ownPage.MatchString(a.body), a.status >= 400 && (a.body == cmp.Or(http.StatusText(a.status), "Refused")+"\n" || a.body == tooMany):
 		return ""
 	case strings.HasPrefix(a.body, sandbox.FileMark):
 		line, _, _ := strings.Cut(a.body, "\n")
