@@ -48,11 +48,28 @@ type StandIn interface {
 }
 
 // GuardFiles puts guard before every file that is picked in the position's site, and reports
-// whether any can be. A site that picks none is left as it is. All routes must be loaded.
-func (p *RoutePosition) GuardFiles(guard FileGuard, fileSystems caddy.FileSystems) (picks bool) {
+// whether any can be. A site that picks none is left as it is. Call it from WhenLoaded.
+func (s *Servers) GuardFiles(p *RoutePosition, guard FileGuard, fileSystems caddy.FileSystems) bool {
 	if p.server == nil {
 		return false
 	}
+	site := siteID{server: p.server}
+	if p.site != nil {
+		site.route = &p.site[0]
+	}
+	if _, done := s.picksFiles[site]; !done {
+		s.picksFiles[site] = hookFilePickers(p, guard, fileSystems)
+	}
+	return s.picksFiles[site]
+}
+
+// siteID has no route if it stands for the whole server.
+type siteID struct {
+	server *caddyhttp.Server
+	route  *caddyhttp.Route
+}
+
+func hookFilePickers(p *RoutePosition, guard FileGuard, fileSystems caddy.FileSystems) (picks bool) {
 	lists := []caddyhttp.RouteList{p.server.Routes}
 	if p.site != nil {
 		lists[0] = p.site
@@ -117,7 +134,7 @@ func hookFor(route caddyhttp.Route, h hooked, fileSystems caddy.FileSystems) cad
 	}
 	switch handler := original.(type) {
 	case *stripHook, *rewriteHook, *fileServerHook, *scriptHook:
-		return handler // another block of the site has seen to it
+		return handler // it is in a route that another site shares
 	case *fileserver.FileServer:
 		return &fileServerHook{h, handler, fileSystems}
 	case *reverseproxy.Handler:

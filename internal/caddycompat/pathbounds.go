@@ -15,6 +15,15 @@ type PathBounds struct {
 	Patterns []string
 }
 
+// PathBounds works out the bounds. The handler must still be in its Provision.
+func (p *RoutePosition) PathBounds() *PathBounds {
+	bounds := new(PathBounds)
+	for _, routes := range p.way {
+		bounds.follow(routes)
+	}
+	return bounds
+}
+
 // follow takes in one list of routes, whose last is the route that is being provisioned.
 func (b *PathBounds) follow(routes caddyhttp.RouteList) {
 	for i, route := range routes {

@@ -19,12 +19,12 @@ type RoutePosition struct {
 	Unreachable bool
 	// HandlesErrors is set if an error from it would reach a handle_errors block.
 	HandlesErrors bool
-	// Paths is what is known of the paths that reach it.
-	Paths PathBounds
 
 	server *caddyhttp.Server
 	// site is the one route of its site, or nil if the server's routes are not split into sites.
 	site caddyhttp.RouteList
+	// way has, for the server and each block, its routes up to the one that holds the handler.
+	way []caddyhttp.RouteList
 	// blocks are the subroutes around the handler, outermost first.
 	blocks []*caddyhttp.Subroute
 }
@@ -55,12 +55,12 @@ func PositionOf(ctx caddy.Context) (p RoutePosition, _ error) {
 		} else if siblings[current].Terminal {
 			siteDepth, p.site = 1, siblings[current:]
 		}
-		p.Paths.follow(siblings)
+		p.way = append(p.way, siblings)
 	}
 	p.InSite = !p.AfterContent && len(p.blocks) <= siteDepth
 	for _, block := range p.blocks {
 		siblings = block.Routes[:routeInProvision(block.Routes)+1]
-		p.Paths.follow(siblings)
+		p.way = append(p.way, siblings)
 	}
 	p.Unreachable = answeredBeforeLimits(siblings)
 	return p, nil

@@ -34,6 +34,7 @@ type Servers struct {
 	hooks      map[*caddyhttp.Server][]Hooks
 	guarded    map[*caddyhttp.Server]bool
 	whenLoaded []func()
+	picksFiles map[siteID]bool
 	install    sync.Once
 }
 
@@ -94,6 +95,7 @@ func (s *Servers) attach(app *caddyhttp.App, server *caddyhttp.Server) {
 func (s *Servers) Install() { s.install.Do(s.installAll) }
 
 func (s *Servers) installAll() {
+	s.picksFiles = map[siteID]bool{}
 	for _, f := range s.whenLoaded {
 		f()
 	}

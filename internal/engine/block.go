@@ -67,12 +67,13 @@ func (b *Block) addLocations(c *Compiler, specs []locationSpec) (err error) {
 	if b.locations.HasRegexes() {
 		b.everywhere = linesInEveryLocation(b.scope, specs)
 	}
-	fileSystems := c.ctx.FileSystems()
-	b.engine.Servers.WhenLoaded(func() { b.followsFiles = b.position.GuardFiles(fileGuard{}, fileSystems) })
-	if err := checkStrippedPrefixes(specs, &b.position.Paths); err != nil {
+	servers, fileSystems := &b.engine.Servers, c.ctx.FileSystems()
+	servers.WhenLoaded(func() { b.followsFiles = servers.GuardFiles(&b.position, fileGuard{}, fileSystems) })
+	bounds := b.position.PathBounds()
+	if err := checkStrippedPrefixes(specs, bounds); err != nil {
 		return err
 	}
-	c.warnOfExcluded(specs, &b.position.Paths)
+	c.warnOfExcluded(specs, bounds)
 	return nil
 }
 

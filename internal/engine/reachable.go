@@ -2,7 +2,9 @@ package engine
 
 import (
 	"cmp"
+	"path"
 	"regexp"
+	"regexp/syntax"
 	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
@@ -38,42 +40,28 @@ func (c *Compiler) warnOfExcluded(specs []locationSpec, bounds *caddycompat.Path
 	}
 }
 
-var (
-	// anchoredText finds the plain text after a regex's ^, less a last character that is optional.
-	anchoredText = regexp.MustCompile(`^\^((?:[\w/-]|\\[./-])*)((?:[^?*{].*)?)$`)
-	// endOfName finds the usual ways to write "a slash or the end".
-	endOfName = regexp.MustCompile(`^(\$|/\?\$|\((\?:)?(/|\$\|/))`)
-)
-
 // fixedStart returns text that every path of a location starts with, and whether its last name is
-// meant as a whole one: ^/app(le|s) does not name /app.
+// meant as a whole one: ^/app(le|s) does not name /app. It makes nothing of a regex that Go cannot parse.
 func fixedStart(spec locationSpec) (start string, endsName bool) {
 	if !strings.HasPrefix(spec.Modifier, "~") {
 		return spec.Pattern, true
 	}
-	found := anchoredText.FindStringSubmatch(spec.Pattern)
-	if found == nil || hasOuterAlternatives(spec.Pattern) {
+	// A lookaround is read as a plain group, which ends the fixed text just as well.
+	tree, err := syntax.Parse(lookaround.ReplaceAllString(spec.Pattern, "$1("), syntax.Perl)
+	if err != nil || tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText {
 		return "", false
 	}
-	return strings.ReplaceAll(found[1], `\`, ""), endOfName.MatchString(found[2])
+	text := tree.Sub[1]
+	if text.Op != syntax.OpLiteral || text.Flags&syntax.FoldCase != 0 {
+		return "", false
+	}
+	start = string(text.Rune)
+	_, rest, _ := strings.Cut(spec.Pattern, path.Base(start))
+	return start, endOfName.MatchString(rest)
 }
 
-// hasOuterAlternatives reports whether a regex has a | outside all brackets.
-func hasOuterAlternatives(expr string) bool {
-	depth := 0
-	for i := 0; i < len(expr); i++ {
-		switch expr[i] {
-		case '\\':
-			i++
-		case '(':
-			depth++
-		case ')':
-			depth--
-		case '|':
-			if depth <= 0 {
-				return true
-			}
-		}
-	}
-	return false
-}
+var (
+	lookaround = regexp.MustCompile(`([^\\])\(\?<?[=!]`)
+	// endOfName finds the usual ways to write "a slash or the end".
+	endOfName = regexp.MustCompile(`^(\$|/\?\$|\((\?:)?(/|\$\|/))`)
+)
