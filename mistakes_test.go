@@ -47,6 +47,15 @@ func TestMistakesAreFoundWhileAdapting(t *testing.T) {
 	}
 }
 
+func TestAdaptingKnowsEveryVariableAndOpensNoFile(t *testing.T) {
+	_, err := adapt("Caddyfile", "{\nlimits {\nmap $uri $page {\n~^/(?<tenant>\\w+) 1\n}\ngeo $office {\ndefault 0\n}\n"+
+		"geoip2 absent.mmdb {\n$country country iso_code\n}\n}\n}\n"+
+		":80 {\nlimit_req zone=a rate=1r/s key=$tenant$page$office$country\ndeny file=absent.txt\n}")
+	if err != nil {
+		t.Error(err)
+	}
+}
+
 // warningsOf returns the plugin's warnings about a site and its global block, a line each.
 func warningsOf(t *testing.T, global, site string) (warnings []string) {
 	t.Helper()

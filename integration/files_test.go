@@ -17,7 +17,7 @@ func denied(location string) string { return block("location "+location, "deny a
 func TestRequestMeetsTheLocationOfItsFile(t *testing.T) {
 	const (
 		phpLimit  = "location ~ \\.php$ {\nlimit_req zone=php rate=1r/m\n}\n"
-		tryFiles  = "try_files {path} /index.php\nreverse_proxy {$BACKEND}"
+		tryFiles  = "root * {$DIR}\ntry_files {path} /index.php\nreverse_proxy {$BACKEND}"
 		nginxZone = "limit_req_zone $binary_remote_addr zone=site:1m rate=1r/m\nlimit_req_zone $binary_remote_addr zone=php:1m rate=1r/m"
 	)
 	backend := startFastCGI(t)

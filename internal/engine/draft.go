@@ -3,7 +3,6 @@ package engine
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -18,7 +17,7 @@ import (
 // opens no file, so it leaves out matchers and access lines.
 type Draft struct{ engine *Engine }
 
-// definition is as much of a geo, map or geoip2 variable as a draft needs. The rest may be large.
+// definition is as much of a geo or geoip2 variable as a draft needs. The rest may be large.
 type definition struct {
 	Name string         `json:"name"`
 	At   nginx.Position `json:"at"`
@@ -29,14 +28,13 @@ func NewDraft(globalJSON []byte, families Families) (*Draft, error) {
 	var read struct {
 		config.Global
 		Geos []definition `json:"geos"`
-		Maps []definition `json:"maps"`
 	}
 	if len(globalJSON) > 0 {
 		if err := json.Unmarshal(globalJSON, &read); err != nil {
 			return nil, err
 		}
 	}
-	global, defined := &read.Global, slices.Concat(read.Geos, read.Maps)
+	global, defined := &read.Global, read.Geos
 	for _, database := range global.GeoIP2 {
 		for _, variable := range database.Variables {
 			defined = append(defined, definition{variable.Name, variable.At})
@@ -44,6 +42,9 @@ func NewDraft(globalJSON []byte, families Families) (*Draft, error) {
 	}
 	for _, variable := range defined {
 		global.Geos = append(global.Geos, config.Geo{Name: variable.Name, At: variable.At})
+	}
+	for i := range global.Maps {
+		global.Maps[i].Files = nil
 	}
 	global.GeoIP2, global.Rules = nil, draftOf(global.Rules)
 	d := &Draft{New(Env{}, families, caddy.NewUsagePool(), zap.NewNop())}
