@@ -53,6 +53,7 @@ var (
 	includedFile = regexp.MustCompile(`(?m)^\s*(?:include +([^\s;]+)|import +([^\s;]*[./][^\s;]*))`)
 	databaseFile = regexp.MustCompile(`\bgeoip2 +(\S+)`)
 	listFile     = regexp.MustCompile(`\bfile=([^\s;]+)`)
+	tableFile    = regexp.MustCompile(`(?m)^\s*file=([^\s;]+)`)
 	envVariable  = regexp.MustCompile(`\{(?:\$|env\.)(\w+)\}`)
 )
 
@@ -72,6 +73,9 @@ func withSideFiles(t *testing.T, text string) testrig.Config {
 	}
 	for _, match := range listFile.FindAllStringSubmatch(text, -1) {
 		config.Files[name(match[1])] = "192.0.2.1\n"
+	}
+	for _, match := range tableFile.FindAllStringSubmatch(text, -1) {
+		config.Files[name(match[1])] = "key,1\n"
 	}
 	config.Text = systemPath.ReplaceAllString(tlsFiles.ReplaceAllString(text, "$1 {$$TLS}"), "$1{$$DIR}/$2/")
 	return config

@@ -79,7 +79,10 @@ func argsAsIn(use string) cobra.PositionalArgs {
 		if len(args) == len(strings.Fields(form))-1 {
 			return nil
 		}
-		return fmt.Errorf("write it as: caddy limits %s", strings.Replace(use, "KEY", "(KEY | -H HEADER)", 1))
+		if form != use {
+			form += " -H HEADER"
+		}
+		return fmt.Errorf("write it as: caddy limits %s", form)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	_ "time/tzdata" // tz= must work on Windows and in bare containers too
 	"unicode"
@@ -203,7 +204,7 @@ func (z *Zone) Shape() (algo.Window, error) {
 	}
 	window := algo.Window{Mode: algo.Mode(mode), Precision: clock.FromStd(time.Duration(z.Precision))}
 	if unit := slices.Index(calendarUnits, z.Window); unit >= 0 {
-		location, err := time.LoadLocation(z.TZ)
+		location, err := loadLocation(z.TZ)
 		if err != nil {
 			return window, fmt.Errorf("tz: %q is not a time zone, such as Europe/Berlin", z.TZ)
 		}
@@ -226,6 +227,20 @@ func (z *Zone) Shape() (algo.Window, error) {
 		return window, errors.New("precision= is for mode=log, and no longer than the window")
 	}
 	return window, nil
+}
+
+// locations has each time zone that was loaded, since one takes kilobytes and zones may be thousands.
+var locations sync.Map
+
+func loadLocation(name string) (*time.Location, error) {
+	if known, ok := locations.Load(name); ok {
+		return known.(*time.Location), nil
+	}
+	location, err := time.LoadLocation(name)
+	if err == nil {
+		locations.Store(name, location)
+	}
+	return location, err
 }
 
 // Equal reports whether two checked declarations mean the same, however they are spelled.

@@ -3,7 +3,9 @@ package zone
 import (
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
@@ -28,4 +30,35 @@ func BenchmarkDecide(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkExport goes through a million keys. Its wait is the longest that a request took meanwhile.
+func BenchmarkExport(b *testing.B) {
+	const keys = 1_000_000
+	z := open(daily(320<<20), Window)
+	for i := range keys {
+		ask(epoch, Claim{Zone: z, Key: ipv4(i), Limit: 1})
+	}
+	var done atomic.Bool
+	longest := make(chan time.Duration)
+	go func() {
+		var wait time.Duration
+		for !done.Load() {
+			began := time.Now()
+			ask(epoch, Claim{Zone: z, Key: ipv4(rand.IntN(keys)), Limit: 1})
+			wait = max(wait, time.Since(began))
+		}
+		longest <- wait
+	}()
+	for b.Loop() {
+		rows := 0
+		for range z.Usages(epoch) {
+			rows++
+		}
+		if rows != keys {
+			b.Errorf("%d rows", rows)
+		}
+	}
+	done.Store(true)
+	b.ReportMetric((<-longest).Seconds()*1000, "wait-ms")
 }
