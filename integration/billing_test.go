@@ -64,6 +64,18 @@ func TestSupportAndBilling(t *testing.T) {
 	checkExport(t, server.caddy)
 }
 
+func TestSupportAndBillingThroughAStore(t *testing.T) {
+	t.Parallel()
+	redis := testrig.StartRedis(t, testrig.Config{})
+	site := billingSite(block("store "+redis.URL(), "timeout 5s"), "sync")
+	server, other := site.mustStart(t, pasted), site.mustStart(t, pasted).caddy
+	checkSupport(t, server, other)
+	checkExport(t, other)
+	redis.Kill()
+	expectFailure(t, limitsCommand(other, "export", "month"), "the export is not complete: the store failed")
+	expectFailure(t, limitsCommand(other, "export", "month", "--json"), "the export is not complete: the store failed")
+}
+
 // checkSupport sends requests to one server, and commands to another or the same.
 func checkSupport(t *testing.T, server running, caddy *testrig.Caddy) {
 	expectSteps(t, server, `

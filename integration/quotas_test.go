@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+
+	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
 func TestQuotaRules(t *testing.T) {
@@ -189,4 +191,27 @@ func TestATrailerSettlesTheCost(t *testing.T) {
 		/out => 200
 		/out?announced => 200*2
 		until /usage 'body=14 21' => 200`)
+}
+
+func TestChargesAreCorrectedInAStore(t *testing.T) {
+	t.Parallel()
+	redis := testrig.StartRedis(t, testrig.Config{})
+	site := scenario{
+		http:   block("store "+redis.URL(), "timeout 5s") + block("map $arg_free $price", "default 100\nyes 0"),
+		server: `limit_window /api zone=t limit=1000 window=24h sync cost=$price settle=$upstream_http_x_tokens refund=5xx`,
+		caddy: `
+			respond /usage "{limits.zone.t.used} {limits.zone.t.remaining}"
+			reverse_proxy {$BACKEND}`,
+	}
+	one, other := site.mustStart(t, pasted), site.mustStart(t, pasted)
+	expectSteps(t, one, `
+		/api?header=X-Tokens:10 => 200*3
+		/api?status=502 => 502*3`)
+	expectSteps(t, other, `
+		until /usage 'body=30 970' => 200
+		/api?header=X-Tokens:2000 => 200`)
+	expectSteps(t, one, `
+		until /usage 'body=2030 0' => 200
+		/api => 429
+		/api?free=yes => 200`)
 }
