@@ -48,7 +48,7 @@ func completeOrder(order *status.Order, cmd *cobra.Command, args []string) (err 
 		order.Duration = last
 	case "grant":
 		if order.Amount, err = strconv.ParseInt(last, 10, 64); err != nil { // its text may be the key
-			return errors.New("N must be a whole number, written with only digits")
+			return errors.New("the amount must be a whole number, written with only digits")
 		}
 	}
 	for i, header := range order.Headers {

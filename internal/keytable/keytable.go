@@ -124,7 +124,7 @@ func split(row string, separator rune) (key, value string, err error) {
 	fields = slices.DeleteFunc(fields, func(field string) bool { return field == "" })
 	switch {
 	case len(fields) != 2 || strings.HasPrefix(row, string(separator)):
-		return "", "", fmt.Errorf("a row is a key and a value, with %q between them as in the first row, and this one has %d fields", separator, len(fields))
+		return "", "", fmt.Errorf("a row is a key and a value, with %q between them as in the first row, but this one has text in %d of its columns", separator, len(fields))
 	case strings.HasSuffix(fields[1], ";"), strings.Contains(fields[1], " #"):
 		return "", "", errors.New(`a value ends at the end of its line; remove the ";" or the comment after it`)
 	}

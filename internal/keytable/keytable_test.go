@@ -36,7 +36,7 @@ func TestMistakesNameTheLineAndNoKey(t *testing.T) {
 		"a,1\nsecret\n":             "plans:2: a row is a key and a value",
 		"a,1\nsecret,\n":            "plans:2: a row is a key and a value",
 		"a,1\n,secret,2\n":          "plans:2: a row is a key and a value",
-		"a,1\nsecret,1,000\n":       "has 3 fields",
+		"a,1\nsecret,1,000\n":       "text in 3 of its columns",
 		"a,1\nsecret;2\n":           "with ',' between them",
 		"secret 1;\n":               "plans:1: a row is a key and a value",
 		"a,1\nsecret,2;\n":          "plans:2: a value ends",

@@ -45,7 +45,8 @@ func Wait(status int, header http.Header, now func() time.Time) time.Duration {
 	}
 	var longest time.Duration
 	if state, found := ReadDraft(header); found && state.Remaining == 0 {
-		if longest = unknownWait; state.Reset >= 0 {
+		longest = unknownWait
+		if state.Reset >= 0 {
 			longest = duration(float64(state.Reset))
 		}
 	}
@@ -113,7 +114,8 @@ func senderTime(header http.Header, now time.Time) time.Time {
 
 // decimal reads digits with or without a fraction.
 func decimal(text string) (float64, bool) {
-	if text = strings.TrimSpace(text); strings.Trim(text, "0123456789.") != "" {
+	text = strings.TrimSpace(text)
+	if strings.Trim(text, "0123456789.") != "" {
 		return 0, false
 	}
 	n, err := strconv.ParseFloat(text, 64)

@@ -29,7 +29,7 @@ type shardData struct {
 	retired bool   // a resize has moved its keys elsewhere
 	unsaved bool
 	table.Table
-	names
+	names     names
 	bans      int         // no fewer than the bans in force
 	recounted clock.Time  // the second in which bans was last made exact
 	undone    []table.Key // reset or freed from a ban since the changes were last saved
