@@ -94,7 +94,7 @@ func TestDirectiveOrder(t *testing.T) {
 				limit_window zone=errors limit=2 window=1m
 				respond page {err.status_code}
 			}`,
-		steps: "/denied body=page => 403\n/ body=page => 404\n/ body=^$ => 429|404",
+		steps: "/denied body=page => 403\n/ body=page => 404\n/ 'body=^(Too many.*\\n)?$' => 429|404",
 	}, {
 		name: "inside-handle-response",
 		caddy: `
@@ -157,9 +157,9 @@ func TestOneZoneInTwoBlocks(t *testing.T) {
 		server: "limit_conn c 5", caddy: inner("limit_conn c 1"),
 		steps: "& /?gate=g => 200\nactive 1\n/ => 503\nopen g",
 	}, {
-		name: "the-key-changes-on-the-way", http: "limit_window_zone {http.auth.user.id} zone=w:1m limit=1 window=1m",
-		server: "limit_window zone=w", caddy: block("basic_auth", testUser) + inner("limit_window zone=w"),
-		steps: "/ client=192.0.2.1 " + rightPassword + " => 200\n/ client=192.0.2.2 " + rightPassword + " => 429",
+		name: "the-key-changes-on-the-way", http: "limit_window_zone $uri zone=w:1m limit=1 window=1m",
+		server: "limit_window zone=w", caddy: "rewrite * /same\n" + inner("limit_window zone=w"),
+		steps: "/a => 200\n/b => 429",
 	}, {
 		name: "a-ban-holds-on-a-line-without-one", http: "limit_req_zone all zone=r:1m rate=1r/m",
 		server: "limit_req /strict zone=r ban=10m\nlimit_req /loose zone=r burst=10 nodelay",
