@@ -59,6 +59,7 @@ var seededEdits = []seededEdit{
 	{"range-ipv6", "allow 2001:db8::/48; deny all;", "allow 2001:db8::/48\ndeny all", "/48", "/47", "status"},
 	{"order", "deny 10.3.0.1; allow 10.3.0.0/24; deny all;", "deny 10.3.0.1\nallow 10.3.0.0/24\ndeny all", "deny 10.3.0.1\nallow 10.3.0.0/24", "allow 10.3.0.0/24\ndeny 10.3.0.1", "status"},
 	{"deny-all-lost", "allow 10.4.0.0/24; deny all;", "allow 10.4.0.0/24\ndeny all", "deny all", "", "status"},
+	{"allow-added", "deny all;", "deny all", "deny all", "allow 203.0.113.200\ndeny all", "status"},
 	{"method", "limit_except GET { deny all; }", "location / {\nlimit_except GET {\ndeny all\n}\n}", "GET", "GET DELETE", "status"},
 	{"geo", "if ($office) { return 403; }", "@office limit_var $office 1\nrespond @office 403", "$office", "$smaller_office", "status"},
 	{"map", "if ($bot) { return 403; }", "@bot limit_var $bot 1\nrespond @bot 403", "$bot", "$fewer_bots", "status"},
@@ -164,10 +165,10 @@ func TestVerifyTellsTrustedProxiesApart(t *testing.T) {
 	}
 }
 
-// Nothing in nginx's config leads to this path, so only the log shows that Caddy closes it.
+// Neither config leads to this request, so only the log shows that Caddy refuses it.
 func TestVerifyAddsLoggedRequests(t *testing.T) {
 	t.Parallel()
-	caddy := newVerification(t, "server { return 204; }", ":80 {\nrespond /cart 403\nrespond 204\n}\n", testrig.Config{Files: files{
+	caddy := newVerification(t, "server { return 204; }", ":80 {\n@item query a=2\nrespond @item 403\nrespond 204\n}\n", testrig.Config{Files: files{
 		"access.log": `192.0.2.9 - - [04/Jan/2026:10:00:00 +0000] "GET /cart?a=1 HTTP/1.1" 204 0 "-" "\x1B[2J"` + "\n" +
 			`192.0.2.9 - - [04/Jan/2026:10:00:01 +0000] "GET /cart?a=2 HTTP/1.1" 204 0 "-" "browser"` + "\n",
 	}})
@@ -182,6 +183,23 @@ func TestVerifyAddsLoggedRequests(t *testing.T) {
 `
 	if out.Exit != 1 || !strings.Contains(out.Stdout, want) {
 		t.Errorf("exit status %d and\n%s\nwant 1 and\n%s", out.Exit, out.Stdout, want)
+	}
+}
+
+func TestVerifyTriesWhatOnlyCaddyNames(t *testing.T) {
+	t.Parallel()
+	const table = "map $http_user_agent $bot {\ncrawler 1;\n}\n"
+	caddy := "{\nlimits {\n" + strings.Replace(table, "}", "spider 1;\n}", 1) + "}\n}\n" +
+		":80 {\n@bot limit_var $bot 1\nrespond @bot 403\nrespond /debug/* 500\nrespond 204\n}\nhttp://old.test {\nrespond 410\n}\n"
+	report := verifyAsJSON(t, newVerification(t, table+"server { if ($bot) { return 403; } return 204; }", caddy, testrig.Config{}), 1)
+	var requests []string
+	for _, d := range report.Differences {
+		requests = append(requests, d.Request)
+	}
+	for _, want := range []string{"user-agent: spider", "/debug/", "//old.test/"} {
+		if !strings.Contains(strings.Join(requests, "\n"), want) {
+			t.Errorf("no request with %q differs:\n%s", want, &report)
+		}
 	}
 }
 

@@ -27,7 +27,10 @@ const patience = 15 * time.Second
 
 // client sends requests to one of the two copies. It is not safe for concurrent use, except for dial.
 type client struct {
-	ctx      context.Context
+	ctx context.Context
+	// giveUp ends the run. Two servers that are both out of reach must not pass for equals.
+	giveUp   context.CancelCauseFunc
+	silences int
 	folder   *sandbox.Folder
 	backends *backend.Set
 	// addr returns the loopback address that takes a request.
@@ -79,6 +82,7 @@ func ownLine(client netip.Addr, server netip.AddrPort) string {
 func (c *client) dial(r probe.Request) (*connection, error) {
 	raw, err := (&net.Dialer{Timeout: patience}).DialContext(c.ctx, "tcp", c.addr(r))
 	if err != nil {
+		c.giveUp(fmt.Errorf("a copy cannot be reached: %w", err))
 		return nil, err
 	}
 	_ = raw.(*net.TCPConn).SetReadBuffer(64 << 10) // a small buffer lets an unread download stall
@@ -205,6 +209,11 @@ func (c *client) do(r probe.Request, number int) answer {
 	a, reusable := conn.receive(r)
 	a.took, a.received = time.Since(start), c.backends.Received()
 	c.putBack(conn, reusable)
+	if a.status == statusSilent {
+		if c.silences++; c.silences == 3 {
+			c.giveUp(fmt.Errorf("a copy has left three requests unanswered for %s; the last was %s", patience, r))
+		}
+	}
 	return c.restore(a, r)
 }
 

@@ -67,7 +67,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if c.config, err = nginxconf.Read(options.NginxConf, options.NginxText, options.ConfDir, binary.ConfDir); err != nil {
 		return nil, err
 	}
-	c.plan = probe.New(c.config, binary.Prefix)
+	c.plan = probe.New(c.config, binary.Prefix, options.Caddy.JSON)
 	if len(c.plan.Requests) == 0 {
 		return nil, fmt.Errorf("%s has no server to send a request to; give the whole nginx.conf", options.NginxConf)
 	}
@@ -160,18 +160,24 @@ func (c *comparison) withCopies(ctx context.Context, limits sandbox.Limits, use 
 		return nil, err
 	}
 	defer caddy.Stop()
+	interrupted := ctx.Err
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	p := pair{
-		nginx: &client{ctx: ctx, folder: c.folder, backends: c.nginxBackends, addr: func(r probe.Request) string { return nginx.Addr(r.Socket.Addr, r.Forwarded) }},
-		caddy: &client{ctx: ctx, folder: c.folder, backends: c.caddyBackends, addr: func(probe.Request) string { return caddy.Addr }, isCaddy: true},
+		nginx: &client{ctx: ctx, giveUp: giveUp, folder: c.folder, backends: c.nginxBackends, addr: func(r probe.Request) string { return nginx.Addr(r.Socket.Addr, r.Forwarded) }},
+		caddy: &client{ctx: ctx, giveUp: giveUp, folder: c.folder, backends: c.caddyBackends, addr: func(probe.Request) string { return caddy.Addr }, isCaddy: true},
 	}
 	use(p)
 	p.nginx.closeIdle()
 	p.caddy.closeIdle()
-	if err := ctx.Err(); err != nil {
+	if err := interrupted(); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(nginx.Failure(), caddy.Failure()); err != nil {
 		return nil, fmt.Errorf("a server ended early: %w", err)
+	}
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
 	}
 	nginx.Stop()
 	traces, err := nginx.Traces()

@@ -76,8 +76,10 @@ func (w *rewriter) rule(rule object) bool {
 	}
 	w.found.sizes.AddSpeed(text(child(rule, "settings"), "limit_rate"))
 	w.found.sizes.AddFreeBytes(text(child(rule, "settings"), "limit_rate_after"))
-	w.rules(child(rule, "location"))
-	w.rules(child(rule, "limit_except"))
+	for _, block := range []string{"location", "limit_except"} {
+		w.only(child(rule, block), fields{kept: "modifier pattern methods rules"}, "the "+block+" option")
+		w.rules(child(rule, block))
+	}
 	return true
 }
 

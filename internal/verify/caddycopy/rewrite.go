@@ -81,7 +81,7 @@ func (w *rewriter) only(o object, f fields, kind string) (whole bool) {
 		if slices.Contains(strings.Fields(f.kept), name) {
 			continue
 		}
-		if !slices.Contains(strings.Fields(f.ignored), name) {
+		if !slices.Contains(strings.Fields(f.ignored), name) && name != "@id" {
 			w.omit(text(o, "at"), kind+" "+name)
 			whole = false
 		}
@@ -207,7 +207,7 @@ func (w *rewriter) errorRoutes(holder object) {
 
 // route reports whether the route can run.
 func (w *rewriter) route(route object) bool {
-	w.only(route, fields{kept: "group match handle terminal", ignored: "@id"}, "the route option")
+	w.only(route, fields{kept: "group match handle terminal"}, "the route option")
 	for _, set := range children(route, "match") {
 		if !w.matchers(set) {
 			return false

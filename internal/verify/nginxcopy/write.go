@@ -103,7 +103,6 @@ func (w *writer) whole() {
 	w.line("pid", w.folder.Path(pidFile))
 	w.line("lock_file", w.folder.Path("nginx.lock"))
 	w.line("error_log", "stderr", "emerg")
-	w.line("worker_rlimit_nofile", "16384")
 	w.open("events")
 	w.line("worker_connections", "8192")
 	w.close()

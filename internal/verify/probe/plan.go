@@ -17,6 +17,7 @@ type Plan struct {
 	Files []string
 
 	config      *nginxconf.Config
+	hints       hints
 	prefix      string // where relative roots start
 	defaultRoot string
 	// usual holds each place's plainest request, which the others vary.
@@ -27,10 +28,10 @@ type Plan struct {
 	counter uint32
 }
 
-// New makes the plan. prefix is nginx's, where relative roots start.
-func New(config *nginxconf.Config, prefix string) *Plan {
+// New makes the plan. prefix is nginx's, where relative roots start, and caddyJSON is the other config.
+func New(config *nginxconf.Config, prefix string, caddyJSON []byte) *Plan {
 	p := &Plan{
-		config: config, prefix: prefix, defaultRoot: defaultRoot(prefix), usual: map[*nginxconf.Node]Request{},
+		config: config, hints: readHints(config, caddyJSON), prefix: prefix, defaultRoot: defaultRoot(prefix), usual: map[*nginxconf.Node]Request{},
 		seen: map[string]int{}, files: map[string]bool{}, served: map[nginx.Position]bool{},
 	}
 	for _, server := range config.Servers() {
@@ -102,6 +103,7 @@ func (p *Plan) server(server *nginxconf.Node, sockets []nginxconf.Socket) {
 		p.trustedProxies(server)
 		p.bodySizes(server)
 		p.serverFiles(server)
+		p.hinted(server)
 	}
 	p.tables(server)
 }

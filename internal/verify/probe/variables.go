@@ -234,7 +234,7 @@ func (p *Plan) tables(server *nginxconf.Node) {
 		}
 		for _, user := range thin(users, max(1, min(8, 400/max(1, len(list))))) {
 			p.served[table.At] = true
-			for i, entry := range thin(list, mostEntries) {
+			for i, entry := range append(p.hintedEntries(table), thin(list, mostEntries)...) {
 				for j, key := range keysOf(table, entry, isShort || table.Name == "geo" && strings.ContainsAny(entry.Name, "/-")) {
 					r := user.usual
 					r.For, r.ForLimits = entry.At, user.forLimits && i < 50 && (j == 0 || table.Name == "geo")

@@ -34,7 +34,7 @@ func (f *Folder) Start(ctx context.Context, readyFile string, env []string, prog
 	if _, err := p.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
-	endWithParent(p.cmd)
+	prepare(p.cmd)
 	started := make(chan error)
 	go func() {
 		// Linux ends the child with the thread that started it, so that thread must stay.

@@ -4,5 +4,5 @@ package sandbox
 
 import "os/exec"
 
-// endWithParent does nothing, since only Linux can end a child with its parent.
-func endWithParent(*exec.Cmd) {}
+// prepare does nothing, since only Linux can end a child with its parent.
+func prepare(*exec.Cmd) {}

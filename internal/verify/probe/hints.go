@@ -1,0 +1,142 @@
+package probe
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/verify/nginxconf"
+)
+
+// hints are the addresses, paths, hosts and table entries that only the Caddy config names. An
+// edit that adds an allow line or a route shows on no request made from nginx's lines alone.
+type hints struct {
+	ranges, paths, hosts []string
+	// entries holds keys by the name of their table's variable.
+	entries map[string][]string
+	known   map[string]bool
+}
+
+// mostHints bounds the ranges, the paths and the hosts that are tried.
+const mostHints = 50
+
+func readHints(config *nginxconf.Config, caddyJSON []byte) hints {
+	h := hints{entries: map[string][]string{}, known: map[string]bool{}}
+	for _, n := range config.Nodes {
+		for _, arg := range n.Args {
+			h.known[arg] = true
+		}
+		if n.Name == "map" || n.Name == "geo" {
+			for _, entry := range n.Block {
+				h.known[n.Variable()+" "+entry.Name] = true
+			}
+		}
+	}
+	var tree any
+	_ = json.Unmarshal(caddyJSON, &tree) // caddycopy reports a config that is no JSON
+	h.collect(tree)
+	return h
+}
+
+func (h *hints) collect(value any) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			h.collect(item)
+		}
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			h.field(value, name)
+			h.collect(value[name])
+		}
+	}
+}
+
+// words returns a JSON string's words, or a list's strings.
+func words(value any) (list []string) {
+	if text, ok := value.(string); ok {
+		return strings.Fields(text)
+	}
+	items, _ := value.([]any)
+	for _, item := range items {
+		if text, ok := item.(string); ok {
+			list = append(list, text)
+		}
+	}
+	return list
+}
+
+func (h *hints) field(object map[string]any, name string) {
+	if name == "entries" {
+		variable := strings.ToLower(strings.TrimPrefix(fmt.Sprint(object["name"]), "$"))
+		entries, _ := object[name].([]any)
+		for _, entry := range entries {
+			if pair := words(entry); len(pair) > 0 && !h.known[variable+" "+pair[0]] {
+				h.entries[variable] = append(h.entries[variable], pair[0])
+			}
+		}
+	}
+	_, isList := object[name].([]any) // as a path matcher is, and a file's path is not
+	for _, word := range words(object[name]) {
+		if h.known[word] {
+			continue
+		}
+		_, isRange := nginxconf.ParseRange(word)
+		switch modifier, _ := object["modifier"].(string); {
+		case isRange:
+			h.ranges = append(h.ranges, word)
+		case name == "host":
+			h.hosts = append(h.hosts, hostsMatching(word)...)
+		case strings.HasPrefix(name, "pattern") && strings.HasPrefix(modifier, "~"):
+			h.paths = append(h.paths, pathsMatching(word, false, "/")...)
+		case strings.HasPrefix(name, "pattern") || name == "path" && isList:
+			h.paths = append(h.paths, "/"+strings.TrimPrefix(strings.ReplaceAll(word, "*", "verify"), "/"))
+		default:
+			continue
+		}
+		h.known[word] = true
+	}
+}
+
+// hinted tries the hints at a server: each range at every place, and each path and host once.
+func (p *Plan) hinted(server *nginxconf.Node) {
+	for _, place := range places(server) {
+		for _, text := range thin(p.hints.ranges, mostHints) {
+			for _, client := range edges(text, false) {
+				if usual, ok := p.usual[place]; ok {
+					r := usual.WithClient(client)
+					r.FixedClient = true
+					p.add(r)
+					if header := realIPHeader(place); header != "proxy_protocol" && !isTrusted(place, client) {
+						p.add(r.WithHeader(header, stranger.String())) // Caddy alone may trust it as a proxy
+					}
+				}
+			}
+		}
+	}
+	usual := p.usual[server]
+	for _, path := range thin(p.hints.paths, mostHints) {
+		if !strings.ContainsAny(path, "{$") {
+			p.addPath(usual, path)
+			r := usual.withPath(path)
+			r.Odd = isOdd(path)
+			p.addForLimits(r)
+		}
+	}
+	for _, usual.Host = range thin(p.hints.hosts, mostHints) {
+		if !strings.ContainsAny(usual.Host, "{$:/") {
+			p.add(usual)
+		}
+	}
+}
+
+// hintedEntries returns the keys that only Caddy's table of that name has.
+func (p *Plan) hintedEntries(table *nginxconf.Node) (entries []nginx.Statement) {
+	for _, key := range thin(p.hints.entries[table.Variable()], mostHints) {
+		entries = append(entries, nginx.Statement{At: table.At, Name: key})
+	}
+	return entries
+}
