@@ -29,6 +29,8 @@ type calls struct {
 	// unanswered and undecided are the jobs of a failed call that are sent again, and its decisions.
 	unanswered, undecided []*job
 	batch                 batch
+	// lossFound is the store's time when it was last found to have lost data.
+	lossFound clock.Time
 	// outOfMemory is when the store last said so.
 	outOfMemory time.Time
 }
@@ -48,6 +50,7 @@ func (p *pipeline) send(jobs []*job) error {
 		case err != nil:
 			return p.callFailed(jobs, err)
 		case r.status == callsLost:
+			p.lossFound = r.now
 			jobs = p.restoreAfterLoss(jobs, r.lastCall)
 			continue
 		case r.status == badClock:
@@ -157,6 +160,7 @@ func (p *pipeline) call(jobs []*job) (reply, error) {
 	link, client, limit := p.link, *p.link.client.Load(), p.link.callTimeout()
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
+	p.dropLostRefunds(jobs)
 	p.batch.fill(jobs, p.shrinkable())
 	keys, sent := p.batch.keys(p), link.now()
 	argument := p.batch.argument(p, p.storeTime(sent), clock.FromStd(limit))

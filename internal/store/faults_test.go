@@ -127,6 +127,13 @@ func playFaults(t *testing.T, random *rand.Rand, restarts bool) {
 	}
 
 	witness := connect(t, at(redis))
+	// Charges that the store made and then lost, with no answer in between, may count twice.
+	var unanswered int64
+	for _, n := range nodes {
+		for _, entry := range n.logs.FilterMessageSnippet(saidLost).All() {
+			unanswered += entry.ContextMap()["unanswered_requests"].(int64)
+		}
+	}
 	for _, k := range keys {
 		l := k.lines[0]
 		var sum, most int64
@@ -141,9 +148,10 @@ func playFaults(t *testing.T, random *rand.Rand, restarts bool) {
 		if k.banned.Load() && usage.BanLeft == 0 {
 			t.Errorf("%s: the store lacks a node's ban", what)
 		}
-		// A store that loses data again before every node has restored it can only take the highest count.
-		// And a call that it ran and then lost is charged again if another node had seen its result.
-		if !restarts && used != sum || used < most || used > sum+clientsPerNode*int64(len(nodes)) {
+		// A store that loses data again before every node has restored it can only take the highest
+		// count. And a loss can keep a late decision from being undone, which a client has one of at a time.
+		unanswered -= max(0, used-sum-clientsPerNode)
+		if (!restarts && used != sum) || used < most || unanswered < 0 {
 			t.Errorf("%s: the nodes admitted %d, one of them %d, and the store has %d", what, sum, most, used)
 		}
 	}
@@ -195,6 +203,20 @@ func TestALostAnswerIsChargedOnce(t *testing.T) {
 		reconcile(n)
 		expect(t, "the counts", fmt.Sprint(n.used(t, exact), n.used(t, loose)), fmt.Sprint(3, 3+i))
 	}
+}
+
+func TestARefundOfALostChargeTakesNothingFromOthers(t *testing.T) {
+	redis := startRedis(t)
+	n, proxy := behindProxy(t, redis, "10s")
+	l := line{zone: window(algo.ModeLog, hour), limit: 3}
+	r := n.ask(l)
+	heal := n.cut(t, proxy)
+	setConfig(t, redis, "FLUSHALL")
+	expect(t, "admitted by another node", connect(t, at(redis)).admits(3, l), 3)
+	r.release()
+	heal()
+	expect(t, "used", n.used(t, l), 3)
+	expect(t, "losses logged", n.said(saidLost), 1)
 }
 
 func TestAnEmptiedStoreGetsBackWhatTheNodesKnow(t *testing.T) {
@@ -282,8 +304,11 @@ func TestOnErrorAllowStillCountsQuotas(t *testing.T) {
 	n.admits(1, l)
 	heal := n.cut(t, proxy)
 	expect(t, "admitted", n.admits(5, l), 5)
+	l.tentative = true
+	n.ask(l).confirm()
+	n.ask(l).release()
 	heal()
-	expect(t, "used", n.used(t, l), 6)
+	expect(t, "used", n.used(t, l), 7)
 }
 
 // Each of the busy goroutines keeps a core for 10 ms at a time, so a request waits far longer

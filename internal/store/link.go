@@ -49,7 +49,8 @@ type Link struct {
 	// copies counts the zones that are being copied back.
 	copies atomic.Int32
 	// unbounded is set once the store has refused the commands that keep zones to their size.
-	unbounded atomic.Bool
+	unbounded  atomic.Bool
+	lossLogged clock.AtomicTime
 
 	begin         sync.Once
 	healthChanged chan struct{}

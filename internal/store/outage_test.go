@@ -19,6 +19,7 @@ import (
 const (
 	saidDown = "store is down"
 	saidBack = "store is back"
+	saidLost = "store has lost data"
 )
 
 func (n *node) said(text string) int { return n.logs.FilterMessageSnippet(text).Len() }
@@ -98,7 +99,7 @@ func TestOutages(t *testing.T) {
 			reconcile(n)
 			expect(t, "the store's count, with what the node admitted alone", math.Ceil(other.used(t, rate)), 10)
 			n.awaitSaid(t, saidBack)
-			expect(t, "log lines", n.logs.Len(), 2)
+			expect(t, "log lines", n.logs.Len()-n.said(saidLost), 2)
 			testrig.Eventually(t, "both events", func() bool { return heard.Load() == 2 })
 		})
 	}

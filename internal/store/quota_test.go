@@ -46,6 +46,29 @@ func TestSettledCostsReachEveryNode(t *testing.T) {
 	}
 }
 
+// A count= line that holds no place judges a request without a charge, and charges it by its answer.
+func TestAChargeThatComesOnlyWithTheAnswer(t *testing.T) {
+	t.Parallel()
+	redis := startRedis(t)
+	n, proxy := behindProxy(t, redis, "10s")
+	other, l := connect(t, at(redis)), line{zone: window(algo.ModeLog, hour), limit: 3}
+	count := func() bool {
+		claims := []zone.Claim{{Zone: n.zone(l.zone), Key: keyOf(""), Limit: l.limit, Cost: 1}}
+		if n.Decide(n.link.now(), claims) != zone.Admitted {
+			return false
+		}
+		claims[0].Held = true
+		n.Adjust(n.link.now(), &claims[0], 1)
+		return true
+	}
+	count()
+	expect(t, "used, at once", other.used(t, l), 1)
+	heal := n.cut(t, proxy)
+	expect(t, "admitted without the store", fmt.Sprint(count(), count(), count()), "true true false")
+	heal()
+	expect(t, "used afterwards", other.used(t, l), 3)
+}
+
 func TestAGrantAddsAllowanceOnEveryNodeUntilTheWindowEnds(t *testing.T) {
 	t.Parallel()
 	fake, redis := newClock(), startRedis(t)

@@ -121,7 +121,7 @@ func (d *decision) record(outcome zone.Outcome) {
 			c.Held, c.Ticket = true, uint64(t)
 		}
 		// on_error allow lifts the limit, but a window still counts what was used.
-		if p.route == allowed && outcome == zone.Admitted && c.Zone.Kind == zone.Window && !c.Tentative && c.ChargeUnjudged(d.now) {
+		if p.route == allowed && outcome == zone.Admitted && c.Zone.Kind == zone.Window && c.ChargeUnjudged(d.now) {
 			c.Ticket = uint64(heldLocally)
 			if d.link.zones.isShared(c.Zone) {
 				d.link.tallies.note(c, d.now)

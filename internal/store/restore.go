@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
@@ -75,6 +77,7 @@ func (p *pipeline) markUnrestored(id stateKey, r *restore) {
 func (p *pipeline) restoreAfterLoss(jobs []*job, keptUntil clock.Time) []*job {
 	p.failures.Add(1)
 	p.acknowledged, p.undecided = 0, nil
+	p.logLoss(jobs)
 	p.link.probeAll()
 	jobs = slices.DeleteFunc(jobs, func(j *job) bool {
 		if j.restore != nil {
@@ -88,6 +91,39 @@ func (p *pipeline) restoreAfterLoss(jobs []*job, keptUntil clock.Time) []*job {
 	p.mu.Unlock()
 	p.beginRestores(append(restores, p.link.zones.restores(p.answered.Load(), keptUntil)...))
 	return p.withRestores(jobs)
+}
+
+// dropLostRefunds keeps the refund of a charge that the store may have lost from coming out of
+// other requests' charges. The count that this node restored was without it.
+func (p *pipeline) dropLostRefunds(jobs []*job) {
+	for _, j := range jobs {
+		for i := range j.ops {
+			if o := &j.ops[i]; o.verb == refund && o.at < p.lossFound {
+				o.verb = read
+			}
+		}
+	}
+}
+
+// logLoss also says how many requests were in a call whose answer never came. If the store ran that
+// call and another node saw the result, they are restored and then charged again.
+func (p *pipeline) logLoss(jobs []*job) {
+	var unanswered algo.Cost
+	for _, j := range jobs {
+		for i := range j.ops {
+			if o := &j.ops[i]; o.verb == add && !p.reachable.Load() {
+				unanswered += o.charge + (o.level + algo.Request - 1).Requests()
+				for _, stamp := range o.stamps {
+					unanswered += stamp.Count()
+				}
+			}
+		}
+	}
+	// The pipelines of a sharded store all find the same loss.
+	if now := p.link.now(); unanswered > 0 || now.Sub(p.link.lossLogged.Load()) > 5*clock.Second {
+		p.link.lossLogged.Store(now)
+		p.link.logger.Load().Warn("store has lost data; restoring what this node knows", zap.Int64("unanswered_requests", int64(unanswered)))
+	}
 }
 
 // withRestores puts before the jobs those that restore their keys, and a share of the other keys.

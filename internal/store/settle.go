@@ -41,19 +41,24 @@ func (l *Ledger) settle(now clock.Time, c *zone.Claim, change algo.Cost, locally
 		locally()
 		return
 	}
-	t, stripe := ticket(c.Ticket), l.link.tallies.stripe(&c.Key)
+	stripe := l.link.tallies.stripe(&c.Key)
 	if change <= 0 {
 		l.link.refusals.forget(c.Zone, &c.Key)
 	}
 	// The op is queued before any waiting request is woken, whose own must come after it.
 	var j *job
 	stripe.Lock()
-	if t.storeTime() != 0 {
+	shared := l.link.zones.isShared(c.Zone)
+	inStore := ticket(c.Ticket).storeTime() != 0
+	if c.Charge == 0 { // the claim held nothing, so this is its first charge
+		c.Ticket, inStore = uint64(heldLocally), shared && c.Zone.SyncEvery == 0 && l.link.pipeline(&c.Key).up.Load()
+	}
+	if inStore {
 		j = l.link.settleInStore(c, change)
-	} else if l.link.zones.isShared(c.Zone) {
+	} else if shared {
 		l.link.settleInTally(now, c, change)
 	}
-	if t&heldLocally != 0 {
+	if ticket(c.Ticket)&heldLocally != 0 {
 		locally()
 	} else {
 		c.Held = false
@@ -72,7 +77,7 @@ func (l *Ledger) settle(now clock.Time, c *zone.Claim, change algo.Cost, locally
 // settleInStore queues the op that settles a claim, and returns its job if that should be waited for.
 func (l *Link) settleInStore(c *zone.Claim, change algo.Cost) *job {
 	t, p := ticket(c.Ticket), l.pipeline(&c.Key)
-	o := op{verb: read, zone: c.Zone, key: c.Key, rate: c.Rate}
+	o := op{verb: read, zone: c.Zone, key: c.Key, rate: c.Rate, limit: c.Limit}
 	if t&underLease != 0 {
 		o.release = c.Charge
 	}

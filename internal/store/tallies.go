@@ -124,13 +124,14 @@ func (t *tallies) touchClaim(c *zone.Claim, now clock.Time) *tally {
 
 // note records a claim that this node has just judged.
 func (t *tallies) note(c *zone.Claim, now clock.Time) {
-	switch {
-	case c.Held && !leased(c):
+	if c.Held && !leased(c) {
 		t.charge(c, now, c.Charge)
-	case c.Onset&zone.Banned != 0:
-		t.touchClaim(c, now).bannedUntil = now.Add(c.Ban)
-	case c.Held || c.Outcome == zone.Refused: // the store may know better
-		t.touchClaim(c, now)
+		return
+	}
+	found := t.touchClaim(c, now) // the store may know better
+	found.refused = found.refused || c.Outcome == zone.Refused
+	if c.Onset&zone.Banned != 0 {
+		found.bannedUntil = now.Add(c.Ban)
 	}
 }
 

@@ -30,7 +30,8 @@ type tally struct {
 	// to fall due, and sending while its job is under way. With none of them it is dropped.
 	touched, scheduled, sending bool
 	// delayed is set if some of the charges were made while the store was down.
-	delayed bool
+	// refused is set if a request was refused.
+	delayed, refused bool
 	// An operator has reset the key, or replaced its ban, before the rest happened.
 	reset, banReplaced bool
 
@@ -106,6 +107,9 @@ func (t *tally) flush(p *pipeline) *job {
 		o := push(refund)
 		o.at, o.charge = p.storeTime(stamp.At()), stamp.Count()
 	}
+	if t.refused {
+		push(markRefused)
+	}
 	switch {
 	case t.zone.Kind == zone.Window:
 		push(export)
@@ -119,7 +123,8 @@ func (t *tally) flush(p *pipeline) *job {
 		push(add).level = t.sum
 	}
 	t.job.ops, t.job.tally, t.since = ops, t, now
-	t.touched, t.sending, t.delayed, t.reset, t.banReplaced = false, true, false, false, false
+	t.touched, t.sending = false, true
+	t.delayed, t.refused, t.reset, t.banReplaced = false, false, false, false
 	t.sum, t.charges, t.refunds, t.bannedUntil = 0, t.charges[:0], nil, 0
 	return &t.job
 }

@@ -100,6 +100,7 @@ const (
 	grant
 	setName
 	restoreKey
+	markRefused // among keys of equal use, a full zone keeps those that were refused
 )
 
 // op is one thing to do to one record. Times are on the store's clock.

@@ -140,9 +140,11 @@ func TestAFloodStaysWithinItsZonesSize(t *testing.T) {
 				l := line{zone: z.sized(size), rate: 1, limit: 5000}
 				crowd(nodes, 2*customers, func(i int) []line { return []line{l.by(fmt.Sprint("paid ", i%customers))} })
 				must(t, nodes[0].Ban(clock.Now(), nodes[0].zone(l.zone), keyOf("banned"), hour))
-				crowd(nodes, 12_000, func(i int) []line {
-					return []line{{zone: l.zone, key: strconv.Itoa(i / 2), rate: 1, limit: 1}}
-				})
+				unknown := l.with(func(l *line) { l.limit = 1 })
+				nodes[0].admits(2, unknown.by("abuser"))
+				crowd(nodes, 5000, func(i int) []line { return []line{unknown.by(fmt.Sprint("once ", i))} })
+				expect(t, "a refused key's count, among equals", math.Ceil(nodes[0].used(t, l.by("abuser"))), 1)
+				crowd(nodes, 6000, func(i int) []line { return []line{unknown.by(strconv.Itoa(i / 2))} })
 				if bytes := storedBytes(t, redis, z); bytes > size || bytes < size/3 {
 					t.Errorf("%s takes %d bytes of %d", z.id, bytes, size)
 				}

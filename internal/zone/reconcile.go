@@ -93,11 +93,16 @@ func (c *Claim) Mirror(now clock.Time, seen StoreUsage, earlier []Claim, outcome
 	}
 }
 
-// ChargeUnjudged charges a rate claim whatever its key has used, and reports whether it did.
+// ChargeUnjudged admits a claim whatever its key has used, and reports whether it now holds anything.
 func (c *Claim) ChargeUnjudged(now clock.Time) bool {
-	c.position = c.Zone.lock(&c.Key)
+	z := c.Zone
+	c.position = z.lock(&c.Key)
 	defer c.position.shard.Unlock()
-	c.Held = c.Charge > 0 && c.add(c.Charge, now)
+	z.findUse(c.position, &c.Key, now) // this takes out the requests that no longer count
+	if z.hasRoom(c.position.shard, now) {
+		c.entry = c.position.find(&c.Key, table.Use)
+		c.admit(now)
+	}
 	return c.Held
 }
 

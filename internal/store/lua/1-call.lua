@@ -51,9 +51,10 @@ local REQUEST, DAY = 1e6, 86400
 
 -- A record starts with a header: expires, ban, used, at, head, tail, and the number of leases.
 local HEADER, HEADER_SIZE = '<ddddddH', 50
--- Its details are born, limit, previous, previousEnds, grant, grantEnds, nameSize, lifted, lowered,
--- restoredAt, restored and copied. 4-record.lua says what they mean and where they are kept.
-local DETAILS, DETAILS_SIZE = '<dI4I4I4I4dBBddI4I4', 58
+-- Its details are born, refused, limit, previous, previousEnds, grant, grantEnds, nameSize, lifted,
+-- lowered, restored and copied. 4-record.lua says what they mean and where they are kept.
+local DETAILS, DETAILS_SIZE = '<dBI4I4I4I4dBBdI4I4', 51
+local SHORT_DETAILS, SHORT_DETAILS_SIZE = '<dB', 9
 local LEASE_SIZE, PAGE = 24, 32
 
 -- drained returns elapsed × rate / DAY, rounded down, as algo.Rate does. It is exact for all that

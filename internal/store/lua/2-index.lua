@@ -12,8 +12,8 @@ local function addMember(zone, member, expires)
 	members[#members + 1] = member
 end
 
--- rank returns what a record is worth, in requests, and its members. A ban or a grant is worth
--- the time of its end, which is more than any count.
+-- rank returns what a record is worth, in requests, and its members. A refusal only breaks a tie.
+-- A ban or a grant is worth the time of its end, which is more than any count.
 local function rank(zone, key)
 	local text, details
 	if zone.kind == WINDOW then
@@ -34,12 +34,16 @@ local function rank(zone, key)
 	for number = floor(head / PAGE), floor(tail / PAGE) - 1 do
 		record[#record + 1] = format('%s#%d', key, number)
 	end
-	if details and #details == DETAILS_SIZE then
-		local _, _, previous, previousEnds, _, grantEnds, nameSize = unpack(DETAILS, details)
+	details = details or zone.kind == REQ and sub(text, HEADER_SIZE + leases * LEASE_SIZE + 1) or ''
+	if #details == DETAILS_SIZE then
+		local _, _, _, previous, previousEnds, _, grantEnds, nameSize = unpack(DETAILS, details)
 		record.worth = max(record.worth, previousEnds * 1e6 == zone.start and previous or 0, grantEnds > now and grantEnds or 0)
 		for part = 2, nameSize do
 			record[#record + 1] = format('%s+%d', key, part)
 		end
+	end
+	if #details >= SHORT_DETAILS_SIZE and record.worth > 0 then
+		record.worth = record.worth + select(2, unpack(SHORT_DETAILS, details)) / 2
 	end
 	record.banned = ban > now
 	record.worth = max(record.worth, record.banned and ban or 0) + leases

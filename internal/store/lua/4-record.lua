@@ -2,32 +2,33 @@
 -- A record is all that is known of one key of one zone: a header, each node's lease, and details.
 -- A bucket's or a slot count's is one string, in that order. A window's is a hash: "r" has the
 -- header, the leases and the log's open page, "x" the details, "n" the account's name, and numbered
--- fields the log's full pages. Details may be missing, or cut short after born.
+-- fields the log's full pages. Details may be missing, or cut short after refused.
 --
 --   used, at       a bucket's level or a log's total, and the time of its last charge
 --   born           when the record was made, or 0 if that was before records had details
+--   refused        1 if the key has gone over its limit since it was last unused
 --   limit          the limit that the key last met, where the zone's limit is a variable
 --   previous       the count of the calendar window that ended at previousEnds, in seconds
 --   grant          allowance beyond the limit, until grantEnds
 --   nameSize       how many members of the index the name takes, or 0 if there is none
 --   lifted         1 if the key was reset or unbanned, and has not been banned since
 --   lowered        the time of the last refund or reset
---   restored       how many requests the nodes brought back after a loss, last at restoredAt
+--   restored       how many requests the nodes brought back after a loss
 --   copied         the count when a node that stopped sharing the zone took its copy
 
 local LEASE = 5e6
 local ZEROS = { __index = {
-	expires = 0, ban = 0, used = 0, at = 0, head = 0, tail = 0, born = 0, limit = 0, previous = 0, previousEnds = 0,
-	grant = 0, grantEnds = 0, nameSize = 0, lifted = 0, lowered = 0, restoredAt = 0, restored = 0, copied = 0,
+	expires = 0, ban = 0, used = 0, at = 0, head = 0, tail = 0, born = 0, refused = 0, limit = 0, previous = 0,
+	previousEnds = 0, grant = 0, grantEnds = 0, nameSize = 0, lifted = 0, lowered = 0, restored = 0, copied = 0,
 } }
 
 local function readDetails(r, text)
-	r.details = text
 	if #text == DETAILS_SIZE then
-		r.born, r.limit, r.previous, r.previousEnds, r.grant, r.grantEnds, r.nameSize, r.lifted, r.lowered,
-			r.restoredAt, r.restored, r.copied = unpack(DETAILS, text)
-	elseif #text == 8 then
-		r.born = unpack('<d', text)
+		r.allDetails = true
+		r.born, r.refused, r.limit, r.previous, r.previousEnds, r.grant, r.grantEnds, r.nameSize, r.lifted, r.lowered,
+			r.restored, r.copied = unpack(DETAILS, text)
+	elseif #text == SHORT_DETAILS_SIZE then
+		r.born, r.refused = unpack(SHORT_DETAILS, text)
 	end
 end
 
@@ -69,17 +70,17 @@ local function keep(r, time)
 	r.needed = max(r.needed, time)
 end
 
--- amend notes that the record's details have changed.
+-- amend notes a change to the details that their short form leaves out.
 local function amend(r)
-	r.changed, r.amended = true, true
+	r.changed, r.allDetails = true, true
 end
 
 local function packDetails(r)
-	if not r.amended then
-		return r.details or pack('<d', r.born)
+	if not r.allDetails then
+		return pack(SHORT_DETAILS, r.born, r.refused)
 	end
-	return pack(DETAILS, r.born, r.limit, r.previous, r.previousEnds, r.grant, r.grantEnds, r.nameSize, r.lifted, r.lowered,
-		r.restoredAt, r.restored, r.copied)
+	return pack(DETAILS, r.born, r.refused, r.limit, r.previous, r.previousEnds, r.grant, r.grantEnds, r.nameSize, r.lifted, r.lowered,
+		r.restored, r.copied)
 end
 
 local function savePages(r, indexed)
@@ -159,6 +160,6 @@ local function clear(r)
 		r.restored, r.copied = 0, 0
 		amend(r)
 	end
-	r.used, r.at, r.head, r.tail, r.changed = 0, 0, 0, 0, true
+	r.used, r.at, r.head, r.tail, r.refused, r.changed = 0, 0, 0, 0, 0, true
 	r.open, r.pages, r.room = nil, nil, nil
 end

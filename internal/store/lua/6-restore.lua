@@ -2,7 +2,7 @@
 -- A node restores a key with what it knows of it: after the store has lost data, when the node
 -- starts, and when a zone gains sync. restore.go says what the reasons mean.
 
-local OWN, COPIED, SAVED, LOST = 0, 1, 2, 3
+local OWN, COPIED, SAVED = 0, 1, 2
 local CLOCK_ERROR = 1e6
 
 -- level returns a bucket's level at a time. Charges that a node collected over op.span arrive in
@@ -66,7 +66,7 @@ local function restore(r, op)
 		end
 	end
 	if not own then
-		r.restored, r.restoredAt = min(r.restored + added, MOST_COUNT), reason == LOST and now or r.restoredAt
+		r.restored = min(r.restored + added, MOST_COUNT)
 	end
 	amend(r)
 end

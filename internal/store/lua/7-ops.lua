@@ -1,7 +1,8 @@
 
 -- An op is one thing done to one record. The judging is that of zone.Local.
 
-local ADD, REFUND, READ, DESCRIBE, EXPORT, COPY, BAN, BAN_UNTIL, RESET, GRANT, NAME, RESTORE = 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14
+local ADD, REFUND, READ, DESCRIBE, EXPORT, COPY = 3, 4, 5, 6, 7, 8
+local BAN, BAN_UNTIL, RESET, GRANT, NAME, RESTORE, MARK_REFUSED = 9, 10, 11, 12, 13, 14, 15
 local BEGAN_BAN, NAMED = 1, 2
 local MOST_LEVEL, MOST_GRANT, NAME_PART = 2e8 * REQUEST, 2e9, 400
 
@@ -27,6 +28,9 @@ end
 
 local function add(r, op, at)
 	if op.zone.kind == REQ then
+		if op.verb == CHARGE and op.used <= 0 then
+			r.refused = 0
+		end
 		local used = level(r, op, at) + op.charge * REQUEST + op.level
 		r.used, r.at, r.changed = op.span > 0 and used or min(used, MOST_LEVEL), max(r.at, at), true
 		if op.level < 0 then -- a node's refunds outweigh its charges
@@ -40,8 +44,8 @@ local function add(r, op, at)
 end
 
 local function refund(r, op)
-	if op.at < r.restoredAt then
-		return -- the charge may have been lost, and the count that was restored is without it
+	if op.span == 0 and op.at < r.born then
+		return -- the charge went with an earlier record
 	elseif op.zone.kind == WINDOW then
 		removeStamp(r, op.zone, op.at, op.charge, op.span > 0)
 	elseif r.used > 0 then
@@ -108,6 +112,9 @@ local function decide(ops, n)
 	for i = 1, n do
 		local op = ops[i]
 		local r = op.record
+		if op.outcome == REFUSED and r.at > 0 and r.refused == 0 then
+			r.refused, r.changed = 1, true
+		end
 		if op.outcome == REFUSED and op.ban > 0 and op.banLeft == 0 and now + op.ban > r.ban then -- another line may have banned it for longer
 			setBan(r, now + op.ban)
 			op.flags, op.banLeft = op.flags + BEGAN_BAN, op.ban
@@ -145,6 +152,8 @@ local function perform(r, op)
 		amend(r)
 	elseif verb == RESTORE then
 		restore(r, op)
+	elseif verb == MARK_REFUSED and r.refused == 0 then
+		r.refused, r.changed = 1, true
 	end
 	noteLimit(r, op)
 	-- Only a charge says at which rate a bucket drains, so a mere look leaves its expiry alone.
