@@ -126,8 +126,6 @@ func (l *Link) catchUp(deadline time.Time) bool {
 	return !l.anyPipeline(func(p *pipeline) bool { return !p.catchUp(deadline) })
 }
 
-func (l *Link) anyUp() bool { return l.anyPipeline(func(p *pipeline) bool { return p.up.Load() }) }
-
 func (l *Link) anyReachable() bool {
 	return l.anyPipeline(func(p *pipeline) bool { return p.reachable.Load() })
 }
