@@ -148,7 +148,7 @@ func (c *Compiler) zoneFor(use config.Use, kind zone.Kind, at nginx.Position) (*
 			"repeat its parameters here, or give the global limits block a limit_%s_zone line", use.Zone, z.Declared.At, kind)
 	}
 	if z == nil {
-		example := [...]string{zone.Req: "rate=10r/s", zone.Window: "limit=600 window=1m", zone.Conn: "key=" + cmp.Or(defaultKey, "$binary_remote_addr")}[kind]
+		example := [...]string{zone.Req: "rate=10r/s", zone.Window: "limit=600 window=1m", zone.Conn: "key=" + cmp.Or(defaultKey, "$binary_remote_addr ipv6_prefix=64")}[kind]
 		names := slices.DeleteFunc(slices.Collect(maps.Keys(c.Engine.zones)), func(name string) bool { return !c.Engine.zones[name].global })
 		return nil, fmt.Errorf("zone %q is not declared in the global limits block%s", use.Zone, cmp.Or(suggest.Hint(use.Zone, names),
 			fmt.Sprintf("; add a limit_%s_zone line there, or declare it on this line with %s", kind, example)))
