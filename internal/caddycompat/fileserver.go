@@ -21,7 +21,16 @@ type fileServerHook struct {
 	fileSystems caddy.FileSystems
 }
 
+type chosenFileKey struct{}
+
+// WithChosenFile marks a request whose file nginx_files has picked. It has met the locations that
+// nginx would apply, and the path that file_server is given may be no path of the site.
+func WithChosenFile(ctx context.Context) context.Context { return context.WithValue(ctx, chosenFileKey{}, true) }
+
 func (h *fileServerHook) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if r.Context().Value(chosenFileKey{}) != nil {
+		return h.handler.ServeHTTP(w, r, next)
+	}
 	if file, found := h.guardedFile(r); found {
 		return h.guard.ServeFile(w, r, file, h.handler, next)
 	}

@@ -43,15 +43,8 @@ type SiteNames struct {
 	byServer sync.Map // *caddyhttp.Server to its *serverNames
 }
 
-// ServerNameVar is the Caddy variable in which a migrated site states its name.
-const ServerNameVar = "nginx.server_name"
-
-// Of returns the name of the request's site. It is never text that the client chose, and is empty
-// only if the site says so.
+// Of returns the name of the request's site. It is never empty, and never text that the client chose.
 func (s *SiteNames) Of(r *http.Request) string {
-	if name, stated := caddyhttp.GetVar(r.Context(), ServerNameVar).(string); stated {
-		return name
-	}
 	server := ServerOf(r.Context())
 	if server == nil {
 		return "localhost"

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +31,7 @@ func init() {
 // A regex leaves its groups in {vars.limit_1} and {vars.limit_NAME}, and a prefix leaves what
 // follows it in {vars.limit_rest}. {location.1}, {location.NAME} and {location.rest} are the
 // same values escaped for a URI, and {location.path} is the whole normalised path, escaped.
-// Any other placeholder is escaped by "location." before its full name.
+// {location.query.1} is a group escaped for a query. Any other placeholder is escaped by "location." before its full name.
 type MatchLocation []LocationTest
 
 // LocationTest passes if any of its patterns matches.
@@ -117,18 +116,30 @@ func (m MatchLocation) MatchWithError(r *http.Request) (bool, error) {
 
 var errAmbiguousPath = errors.New("the path ends in a dot segment or climbs above the root")
 
+func endsInDotSegment(path string) bool {
+	return strings.HasSuffix(path, "/.") || strings.HasSuffix(path, "/..")
+}
+
+func climbsAboveRoot(path string) bool {
+	const root = "/\x00" // no file is under this folder, so a path that leaves it cannot come back
+	return strings.Contains(path, "/..") && !strings.HasPrefix(location.Normalize(root+path), root+"/")
+}
+
 // readPathAsNginx offers {location.*}, and refuses a path that no one reading is safe for. nginx
 // takes /config.php/. for a folder, so it passes the route for PHP; file_server would send the file.
 func readPathAsNginx(r *http.Request) error {
-	const root = "/\x00" // no file is under this folder, so a path that leaves it cannot come back
-	path := r.URL.Path
-	if strings.HasSuffix(path, "/.") || strings.HasSuffix(path, "/..") ||
-		strings.Contains(path, "/../") && !strings.HasPrefix(location.Normalize(root+path), root+"/") {
+	if endsInDotSegment(r.URL.Path) || climbsAboveRoot(r.URL.Path) {
 		return caddyhttp.Error(http.StatusBadRequest, errAmbiguousPath)
 	}
 	offerLocationPlaceholders(r)
 	return nil
 }
+
+const (
+	// groupVar starts the names of the Caddy variables that hold a regex's groups.
+	groupVar           = "limit_"
+	locationOfferedVar = "location_placeholders"
+)
 
 func (t LocationTest) pass(r *http.Request, path string) (bool, error) {
 	switch t.Modifier {
@@ -159,9 +170,9 @@ func (t LocationTest) pass(r *http.Request, path string) (bool, error) {
 
 func keepLocationGroups(r *http.Request, groups, names []string) {
 	for i := 1; i < len(groups); i++ {
-		caddyhttp.SetVar(r.Context(), "limit_"+strconv.Itoa(i), groups[i])
+		caddyhttp.SetVar(r.Context(), groupVar+strconv.Itoa(i), groups[i])
 		if names[i] != "" {
-			caddyhttp.SetVar(r.Context(), "limit_"+names[i], groups[i])
+			caddyhttp.SetVar(r.Context(), groupVar+names[i], groups[i])
 		}
 	}
 }
@@ -169,26 +180,38 @@ func keepLocationGroups(r *http.Request, groups, names []string) {
 // offerLocationPlaceholders adds {location.*}. Caddy's rewrite decodes its result, so a value
 // that is not escaped would be decoded twice, and %252e%252e would climb a folder.
 func offerLocationPlaceholders(r *http.Request) {
-	const offered = "location_placeholders"
 	ctx := r.Context()
-	if caddyhttp.GetVar(ctx, offered) != nil {
+	if caddyhttp.GetVar(ctx, locationOfferedVar) != nil {
 		return
 	}
-	caddyhttp.SetVar(ctx, offered, true)
+	caddyhttp.SetVar(ctx, locationOfferedVar, true)
 	repl := caddycompat.Replacer(r)
 	repl.Map(func(key string) (any, bool) {
 		name, ours := strings.CutPrefix(key, "location.")
 		if !ours {
 			return nil, false
 		}
-		value, _ := caddyhttp.GetVar(ctx, "limit_"+name).(string)
+		if group, inQuery := strings.CutPrefix(name, "query."); inQuery {
+			return groupForQuery(r, group), true
+		}
+		value, _ := caddyhttp.GetVar(ctx, groupVar+name).(string)
 		if name == "path" {
 			value = location.Normalize(r.URL.Path)
 		} else if strings.Contains(name, ".") {
 			value, _ = repl.GetString(name)
 		}
-		return (&url.URL{Path: value}).EscapedPath(), true
+		return escapeBytes(value, unsafeInPath), true
 	})
+}
+
+// groupForQuery follows nginx's rewrite, which escapes a group only if the path came with escapes.
+func groupForQuery(r *http.Request, group string) string {
+	value, _ := caddyhttp.GetVar(r.Context(), groupVar+group).(string)
+	sent, _ := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	if path, _, _ := strings.Cut(sent.RequestURI, "?"); strings.ContainsAny(path, "%+") {
+		return escapeBytes(value, unsafeInArgument)
+	}
+	return value
 }
 
 // Interface guards

@@ -35,8 +35,9 @@ const (
 	reroutedVar     = "rerouted"
 )
 
-// ReroutePoint marks the place in a route that Reroute sends a request back to. Like
-// MatchLocation, it refuses ambiguous paths and offers the {location.*} placeholders.
+// ReroutePoint marks the place in a route that Reroute sends a request back to, with the root that
+// it had there. A site's nginx block is a point with no name. Like MatchLocation,
+// it refuses ambiguous paths and offers the {location.*} placeholders.
 type ReroutePoint struct {
 	// Tells apart the points of a site that has several.
 	Name string `json:"name,omitempty"`
@@ -58,7 +59,14 @@ func (p ReroutePoint) ServeHTTP(w http.ResponseWriter, r *http.Request, next cad
 	if err := readPathAsNginx(r); err != nil {
 		return err
 	}
-	caddyhttp.SetVar(r.Context(), reroutePointVar+p.Name, next)
+	vars := caddycompat.Vars(r)
+	root, hasRoot := vars[rootVar]
+	vars[reroutePointVar+p.Name] = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
+		if hasRoot {
+			caddycompat.Vars(r)[rootVar] = root
+		}
+		return next.ServeHTTP(w, r)
+	})
 	return next.ServeHTTP(w, r)
 }
 
@@ -66,7 +74,8 @@ func (p ReroutePoint) ServeHTTP(w http.ResponseWriter, r *http.Request, next cad
 // ReroutePoint that it has passed. It sets the variable "rerouted" to "yes". The eleventh
 // reroute of a request fails with status 500.
 type Reroute struct {
-	// The new URI, as Caddy's rewrite takes it. If empty, the URI stays.
+	// The new URI, as Caddy's rewrite takes it, or in a site with an nginx block as nginx_rewrite
+	// does. If empty, the URI stays.
 	URI string `json:"uri,omitempty"`
 
 	// The name of the point to go back to.
@@ -83,20 +92,12 @@ func (Reroute) CaddyModule() caddy.ModuleInfo {
 
 // ServeHTTP routes the request again. It never calls the next handler.
 func (re Reroute) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	ctx := r.Context()
-	point, passed := caddyhttp.GetVar(ctx, reroutePointVar+re.Point).(caddyhttp.Handler)
-	if !passed {
-		return caddyhttp.Error(http.StatusInternalServerError,
-			fmt.Errorf("reroute: the request has not passed a line %q", strings.TrimSpace("reroute_point "+re.Point)))
+	repl, req := caddycompat.Replacer(r), requestOf(r)
+	if req != nil {
+		if err := req.checkBodySize(); err != nil { // each location on the way has its say
+			return err
+		}
 	}
-	count, _ := caddyhttp.GetVar(ctx, rerouteCountVar).(int)
-	if count == maxReroutes {
-		return caddyhttp.Error(http.StatusInternalServerError, errors.New("rewrite or internal redirection cycle"))
-	}
-	caddyhttp.SetVar(ctx, rerouteCountVar, count+1)
-	caddyhttp.SetVar(ctx, reroutedVar, "yes")
-	repl := caddycompat.Replacer(r)
-	rewrite.Rewrite{URI: re.URI}.Rewrite(r, repl)
 	if re.Status != "" {
 		status, err := strconv.Atoi(repl.ReplaceAll(re.Status, ""))
 		if err != nil || status < 200 || status > 999 {
@@ -105,9 +106,35 @@ func (re Reroute) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 		w = &pageWriter{ResponseWriter: w, status: status}
 		r.Header.Del("Range") // the page goes out whole
 	}
+	return reroute(w, r, re.Point, func() {
+		if req != nil {
+			Rewrite{URI: re.URI}.apply(r)
+		} else {
+			rewrite.Rewrite{URI: re.URI}.Rewrite(r, repl)
+		}
+	})
+}
+
+// reroute changes a request's URI, and routes it again from the named point.
+func reroute(w http.ResponseWriter, r *http.Request, name string, changeURI func()) error {
+	vars := caddycompat.Vars(r)
+	point, passed := vars[reroutePointVar+name].(caddyhttp.Handler)
+	if !passed {
+		return caddyhttp.Error(http.StatusInternalServerError,
+			fmt.Errorf("reroute: the request has not passed a line %q", strings.TrimSpace("reroute_point "+name)))
+	}
+	count, _ := vars[rerouteCountVar].(int)
+	if count == maxReroutes {
+		return caddyhttp.Error(http.StatusInternalServerError, errors.New("rewrite or internal redirection cycle"))
+	}
+	vars[rerouteCountVar], vars[reroutedVar] = count+1, "yes"
+	changeURI()
 	// The request starts afresh: it may take each handle again, and is no longer an error's.
-	ctx = caddycompat.ForgetRouteGroups(ctx)
-	return point.ServeHTTP(w, r.WithContext(context.WithValue(ctx, caddyhttp.ErrorCtxKey, nil)))
+	r = r.WithContext(context.WithValue(caddycompat.ForgetRouteGroups(r.Context()), caddyhttp.ErrorCtxKey, nil))
+	if req := requestOf(r); req != nil {
+		req.use(nil)
+	}
+	return point.ServeHTTP(w, r)
 }
 
 // pageWriter gives a successful response the status of the error that it is the page for.
