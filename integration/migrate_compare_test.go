@@ -2,10 +2,8 @@ package integration
 
 import (
 	"fmt"
-	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -31,13 +29,11 @@ func startMigrated(t *testing.T, httpBlock string, beside files, wantExit int) (
 // outcome is what must be alike in the two servers' answers.
 func outcome(r testrig.Response) string {
 	switch {
-	case r.Status == http.StatusPermanentRedirect: // file_server's way of adding a folder's slash
-		return "301 to " + r.Header.Get("Location")
 	case r.Status/100 == 3:
-		return fmt.Sprint(r.Status, " to ", strings.TrimSuffix(r.Header.Get("Location"), "&"))
+		return fmt.Sprint(r.Status, " to ", r.Header.Get("Location"))
 	case r.Header.Get("X-Backend-Saw") != "":
-		return fmt.Sprint(r.Status, " from the backend's ", strings.TrimRight(r.Header.Get("X-Backend-Saw"), "?&"))
-	case r.Status == 0 || r.Body == "" || strings.HasPrefix(r.Body, "<html>"):
+		return fmt.Sprint(r.Status, " from the backend's ", r.Header.Get("X-Backend-Saw"))
+	case r.Status == 0 || ownPage.MatchString(r.Body):
 		return fmt.Sprint(r.Status)
 	}
 	return fmt.Sprint(r.Status, " ", r.Body)
@@ -74,7 +70,7 @@ func TestMigratedSitesAnswerAsNginx(t *testing.T) {
 			nginx := testrig.StartNginx(t, testrig.Config{Text: testrig.NginxConf(conf), Files: siteFiles()})
 			caddy, out := startMigrated(t, conf, siteFiles(), 0)
 			for i, server := range servers {
-				if fault := compareSite(g, fmt.Sprintf("s%d.test", i), server, nginx.Client, caddy.Client); fault != "" {
+				if fault := compareSite(g, fmt.Sprintf("s%d.test", i), nginx.Client, caddy.Client); fault != "" {
 					t.Fatalf("%s\n\nnginx:\n%s%s\nCaddyfile:\n%s", fault, head, server, out.Stdout)
 				}
 			}
@@ -83,17 +79,12 @@ func TestMigratedSitesAnswerAsNginx(t *testing.T) {
 }
 
 // compareSite returns the first difference.
-func compareSite(g *siteGenerator, host, server string, nginx, caddy testrig.Client) string {
-	hasPage := func(status int) bool {
-		return regexp.MustCompile(fmt.Sprintf(`error_page[ \d]* %d `, status)).MatchString(server)
-	}
+func compareSite(g *siteGenerator, host string, nginx, caddy testrig.Client) string {
 	const ordinary, disguised = 120, 40
 	for i := range ordinary {
 		request := g.siteRequest(host)
 		want, got := nginx.Do(request), caddy.Do(request)
-		// Where an error page fails in its turn, nginx gives the second status and Caddy the first.
-		failedPage := (want.Status >= 400 || want.Status == 0) && outcome(want) == fmt.Sprint(want.Status) && got.Status >= 400 && hasPage(got.Status)
-		if outcome(got) != outcome(want) && !failedPage {
+		if outcome(got) != outcome(want) {
 			return fmt.Sprintf("request %d, %+v: nginx %s, Caddy %s", i, request, outcome(want), outcome(got))
 		}
 	}
@@ -105,14 +96,6 @@ func compareSite(g *siteGenerator, host, server string, nginx, caddy testrig.Cli
 		served := servedFrom(got)
 		if served == "" || served == servedFrom(want) {
 			continue
-		}
-		// Where no route goes by the path, /file/. and /../file are served as /file.
-		if decoded, _ := url.PathUnescape(request.Target); strings.HasSuffix(decoded, ".") || strings.HasPrefix(decoded, "/../") {
-			plain := request
-			if plain.Target = path.Clean(decoded); strings.HasSuffix(decoded, "/") && plain.Target != "/" {
-				plain.Target += "/"
-			}
-			want = nginx.Do(plain)
 		}
 		if served != servedFrom(want) {
 			return fmt.Sprintf("%+v: nginx %s, Caddy %s", request, outcome(want), outcome(got))

@@ -29,6 +29,15 @@ func TestMigratedAliasFindsOnlyWhatNginxFinds(t *testing.T) {
 			"/disk/sub/b.txt", "/sub/none", "/sub/none?f=b.txt", "/guard/a.txt", "/whole", "/plain/a.txt", "/plain/none")...)
 }
 
+func TestMigratedFileMeetsOnlyTheRulesOfItsURI(t *testing.T) {
+	t.Parallel()
+	answersAlike(t, block("server", listenOnPort+`
+		root {$DIR}/www;
+		location / { deny all; }
+		location /files/ { alias {$DIR}/other/; }
+		location /a/ { try_files $uri /b/x.txt =404; }`), siteFiles(), nil, gets("/x.txt", "/files/x.txt", "/files/a/", "/a/none")...)
+}
+
 func TestMigratedTryFilesTakesOnlyItsLastNameForARedirect(t *testing.T) {
 	t.Parallel()
 	answersAlike(t, block("server", listenOnPort+`
@@ -81,7 +90,7 @@ func TestMigratedFastCGIRunsTheScriptThatNginxNames(t *testing.T) {
 func TestMigratedFastCGIStaysInsideAnAlias(t *testing.T) {
 	t.Parallel()
 	caddy, _ := startMigrated(t, block("server", listenOnPort+`
-		location /tool { alias /srv/tool/; fastcgi_param SCRIPT_FILENAME $request_filename; `+startScriptNamer(t)+` }`), nil, 0)
+		location /tool { alias /srv/tool/; include fastcgi_params; fastcgi_param SCRIPT_FILENAME $request_filename; `+startScriptNamer(t)+` }`), nil, 0)
 	if got := caddy.Expect(testrig.Request{Target: "/tool/x.php"}, 200).Body; got != "/srv/tool/x.php " {
 		t.Errorf("ran %q", got)
 	}

@@ -65,7 +65,7 @@ func TestMigratedDefaultServerDoesNotAnswerForAProtectedName(t *testing.T) {
 	caddy, _ := startMigrated(t, block("server", listenOnPort+proxy)+block("server", listenOnPort+"server_name admin.test; deny all;"+proxy), nil, 0)
 	caddy.Expect(testrig.Request{Host: "other.test"}, 200)
 	caddy.Expect(testrig.Request{Host: "admin.test"}, 403)
-	caddy.Expect(testrig.Request{Host: "admin.test."}, 421)
+	caddy.Expect(testrig.Request{Host: "admin.test."}, 403)
 }
 
 func TestMigratedProxyPaths(t *testing.T) {
@@ -210,11 +210,11 @@ func TestMigrateClosesWhatItCannotCarry(t *testing.T) {
 		location /variable { if ($banned) { return 403; } deny 192.0.2.2; proxy_pass http://{$BACKEND}; }
 		location /include { include absent.conf; proxy_pass http://{$BACKEND}; }
 		location /staff { auth_basic staff; auth_basic_user_file users; proxy_pass http://{$BACKEND}; }`),
-		files{"users": "test:{PLAIN}test\n"}, 1)
+		files{"users": "test:$y$j9T$SECRET$hash\n"}, 1)
 	for target, status := range map[string]int{"/": 200, "/lua": 503, "/old": 503, "/variable": 503, "/include": 503, "/staff": 401} {
 		caddy.Expect(testrig.Request{Target: target, Header: []string{"Authorization: Basic dGVzdDp0ZXN0"}}, status)
 	}
-	if strings.Contains(out.Stdout+out.Stderr, "PLAIN") {
+	if strings.Contains(out.Stdout+out.Stderr, "SECRET") {
 		t.Errorf("a password was printed:\n%s%s", out.Stdout, out.Stderr)
 	}
 }

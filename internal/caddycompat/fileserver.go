@@ -1,6 +1,7 @@
 package caddycompat
 
 import (
+	"context"
 	"io/fs"
 	"net/http"
 	"path"
@@ -25,7 +26,9 @@ type chosenFileKey struct{}
 
 // WithChosenFile marks a request whose file nginx_files has picked. It has met the locations that
 // nginx would apply, and the path that file_server is given may be no path of the site.
-func WithChosenFile(ctx context.Context) context.Context { return context.WithValue(ctx, chosenFileKey{}, true) }
+func WithChosenFile(ctx context.Context) context.Context {
+	return context.WithValue(ctx, chosenFileKey{}, true)
+}
 
 func (h *fileServerHook) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	if r.Context().Value(chosenFileKey{}) != nil {

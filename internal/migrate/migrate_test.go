@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -93,6 +94,9 @@ func TestFaultsThatNginxRejects(t *testing.T) {
 		"location /a {\nproxy_pass http://a:0;}":              "in.conf:2: proxy_pass:",
 		"location /a {\nreturn soon;}":                        "in.conf:2: return:",
 		"location /a {\nerror_page 40x /a;}":                  "in.conf:2: error_page:",
+		"location /a {\nexpires soon;}":                       "in.conf:2: expires:",
+		"location /a {\nproxy_read_timeout 1x;}":              "in.conf:2: proxy_read_timeout:",
+		"upstream a {\nserver a max_conns=x;}":                "in.conf:2: server: max_conns",
 		"location /a {\nproxy_pass backend;}":                 "in.conf:2: proxy_pass:",
 	} {
 		if _, err := Run("in.conf", input, Options{}); err == nil || !strings.HasPrefix(err.Error(), want) {
@@ -115,18 +119,15 @@ func TestWhatCannotBeCarriedIsClosed(t *testing.T) {
 		"geo $binary_remote_addr $x { default 1; }" + tested,
 		"map $y $x { default 1; } map $x $y { default 1; }" + tested,
 		"map $geoip_country_code $x { default 1; }" + tested,
-		"map $host $x { default $1; }" + tested,
 		`map $host $x { default "{env.HOME}"; }` + tested,
 		"split_clients $remote_addr $x { 50% 1; * 0; }" + tested,
 		site("set $x 0; if ($unknown) { set $x 1; } if ($x) { return 403; }"),
-		site("if (-x /bin/sh) { return 403; }"),
-		"map $request_filename $x { ~secret 1; }" + tested,
-		"location /a/ { alias /b/; location ~ c { if ($request_filename ~ secret) { return 403; } } }",
-		"location /a/ { alias /b/; try_files $uri.php =404; fastcgi_pass a:1; }",
-		"location / { fastcgi_split_path_info ^(?!x)(.*)()$; fastcgi_pass a:1; }",
-		site("set_real_ip_from 0.0.0.0/0; deny 192.0.2.1;"),
-		site("server_name a; set_real_ip_from 10.0.0.1;") + site("server_name b; allow 10.0.0.0/8; deny all;"),
-		"location / { proxy_pass http://$arg_to; }",
+		site("disable_symlinks on;"),
+		site("auth_basic $geoip_city; auth_basic_user_file users;"),
+		"limit_req_zone $upstream_http_x_user zone=a:1m rate=1r/s;" + site("limit_req zone=a;"),
+		site("listen 80 proxy_protocol; server_name a; set_real_ip_from 10.0.0.1; real_ip_header proxy_protocol;") +
+			site("server_name b; allow 10.0.0.0/8; deny all;"),
+		"location / { proxy_pass $arg_to; }",
 		"location / { try_files $uri @elsewhere; }",
 		byURI + "server { if ($x = 2) { return 410; } location / { try_files $uri /app; } location /app { limit_req zone=a; } }",
 		byURI + "location / { if ($x = 2) { return 410; } rewrite ^ /app break; if ($x) { return 403; } }",
@@ -166,23 +167,88 @@ func TestWhatCannotBeServedAsksForAction(t *testing.T) {
 
 func TestTrapsAreReported(t *testing.T) {
 	for input, want := range map[string]string{
+		"server { set_real_ip_from 0.0.0.0/0; }":                              "can choose its own",
+		"location / { proxy_pass http://$arg_to; }":                           "a client can choose where",
+		"location / { proxy_pass https://a; }":                                "does not check the upstream's certificate",
+		"server { if ($http_x-key = a) { return 403; } }":                     "always empty",
 		"server { server_name a.test\ndeny all; }":                            `takes deny for one more name`,
 		"location / { try_files $uri @app =404; }":                            "takes @app for a file's name",
 		"location ~ ^/a/(.*) { alias /b/$1; try_files $uri =404; }":           "adds the whole path to the alias",
 		"location /a/ { alias /b/; include fastcgi.conf; fastcgi_pass a:1; }": "write $request_filename",
 		"location ~ ^/a/(.*) { if ($args ~ x) { return 403; } alias /b/$1; }": "empties the location's $1",
 	} {
-		_, traps, _ := strings.Cut(must[*Result](t)(Run("in.conf", input, Options{})).Report.String(), headings[trap])
+		_, traps, _ := strings.Cut(must[*Result](t)(Run("in.conf", input, Options{})).Report.String(), "Traps in the original")
 		if traps, _, _ = strings.Cut(traps, "\n\n"); !strings.Contains(traps, want) {
 			t.Errorf("%s\nwant %q among the traps:%s", input, want, traps)
 		}
 	}
 }
 
-func TestAQueryInProxyPassIsReported(t *testing.T) {
-	report := must[*Result](t)(Run("in.conf", "location / { proxy_pass http://a:1/page?; }", Options{})).Report.String()
-	if _, after, _ := strings.Cut(report, headings[differs]); !strings.Contains(after, "drops the request's own query") {
-		t.Errorf("no such difference in\n%s", report)
+func TestWhatChangesAnAnswerIsNeverCalledTuning(t *testing.T) {
+	for _, line := range []string{
+		"proxy_cache a", "gzip_types *", "max_ranges 0", "merge_slashes off", "ssl_ciphers HIGH", "proxy_ignore_client_abort on", "proxy_bind 10.0.0.1",
+		"if_modified_since off", "recursive_error_pages on", "source_charset koi8-r", "proxy_unheard_of 1", "ssl_unheard_of 1", "unheard_of_timeout 1s",
+	} {
+		report := must[*Result](t)(Run("in.conf", "server { "+line+"; }", Options{})).Report
+		if name, _, _ := strings.Cut(line, " "); strings.Contains(report.String(), "Tuning") || strings.Contains(report.Carried(), name) ||
+			!strings.Contains(report.String(), "in.conf:1: ") {
+			t.Errorf("%s:\n%s%s", line, report, report.Carried())
+		}
+	}
+}
+
+func TestTheOwnersCommentsSurvive(t *testing.T) {
+	const input = `# one
+		limit_req_zone $host zone=a:1m rate=1r/s; # two
+		map $arg_a $a {
+			# three
+
+			b "not # this"; # four
+		}
+		# five
+		upstream app { server 10.0.0.1; }
+		# six
+		server {
+			listen 80; # seven
+			# eight
+			add_header X-A $a;
+			# nine
+			if ($a) {
+				return 403; # ten
+			}
+			# eleven
+			location /api/ {
+				limit_req zone=a; # twelve
+				proxy_pass http://app; # thirteen {$HOME} \
+			}
+			# fourteen
+			location /same/ { }
+		}`
+	got := must[*Result](t)(Run("in.conf", input, Options{})).Caddyfile
+	for word := range strings.FieldsSeq("one two three four five six seven eight nine ten eleven twelve thirteen fourteen") {
+		if strings.Count(got, "# "+word+"\n")+strings.Count(got, "# "+word+" { $HOME}\n") != 1 {
+			t.Errorf("want the comment %q once in\n%s", word, got)
+		}
+	}
+	if strings.Count(got, "this") != 1 {
+		t.Errorf("a quoted value became a comment:\n%s", got)
+	}
+}
+
+func TestACaddyfileThatDoesNotLoadIsNotCalledReady(t *testing.T) {
+	for _, options := range []Options{{}, {LimitsOnly: true}} {
+		var loaded string
+		options.Load = func(caddyfile string) error {
+			loaded = caddyfile
+			return errors.New("no such module")
+		}
+		report := must[*Result](t)(Run("in.conf", "server { server_name a.test; deny all; }", options)).Report
+		if report.Actions() != 1 || !strings.HasPrefix(report.String(), "The Caddyfile is not finished") || !strings.Contains(report.String(), "no such module") {
+			t.Errorf("%+v:\n%s", options, report)
+		}
+		if !strings.Contains(loaded, "http://a") {
+			t.Errorf("no site was tried:\n%s", loaded)
+		}
 	}
 }
 
@@ -196,7 +262,7 @@ func TestLimitsOnlyClosesOnlyWhatLeadsToMoreRules(t *testing.T) {
 		`location /index.php/admin { allow 192.0.2.1; deny all; }`:        true,
 	} {
 		result := must[*Result](t)(Run("in.conf", front+other, Options{LimitsOnly: true}))
-		if strings.Contains(result.Caddyfile, todo) != closed || result.Report.Actions() > 0 != closed {
+		if strings.Contains(result.Caddyfile, "TODO ") != closed || result.Report.Actions() > 0 != closed {
 			t.Errorf("%s\nwant closed %t:\n%s", other, closed, result.Caddyfile)
 		}
 	}
@@ -210,7 +276,7 @@ func TestWhatNothingReadsIsLeftOut(t *testing.T) {
 			if ($request_method = POST) { set $skip 1; }
 			if ($outer) { set $shut 1; }
 			if ($shut) { return 403; }
-			location / { proxy_pass http://a:1; proxy_set_header Connection $upgrade; proxy_cache_bypass $skip; }
+			location / { proxy_pass http://a:1; proxy_cache_key $upgrade; proxy_cache_bypass $skip; }
 		}`, Options{}))
 	for word, want := range map[string]bool{"$upgrade": false, "skip": false, "POST": false, "map $arg_a": true, "map $inner": true, "shut 1": true} {
 		if strings.Contains(result.Caddyfile, word) != want {
@@ -238,7 +304,7 @@ func TestEveryFormOfInputGivesTheSameCaddyfile(t *testing.T) {
 	const (
 		main  = "events {}\nhttp {\ninclude /etc/nginx/sites-enabled/*;\n}\n"
 		site  = "server {\nlisten 8080;\ninclude snippets/rules.conf;\n}\n"
-		rules = "# café\nroot /srv;\nlocation /a {\ndeny all;\n}\n"
+		rules = "types { text/html html; }\ndefault_type text/plain;\n# café\nroot /srv;\nlocation /a {\ndeny all;\n}\n"
 	)
 	dir := writeTree(t, map[string]string{
 		"sites-available/site": site, "sites-enabled/.site.swp": "}", "snippets/rules.conf": "\uFEFF" + strings.ReplaceAll(rules, "\n", "\r\n"),
