@@ -94,6 +94,8 @@ var siteShapes = map[string][2]string{
 		"limit_req zone=c key=$host$uri" + ample + "limit_req zone=d key=$host" + ample},
 	"limit_conn": {"", "limit_conn c 100 key=$binary_remote_addr queue=10"},
 	"locations":  {"", "location = / {\nlimit_req zone=a" + ample + "}\nlocation /Shop/ {\nlimit_req zone=a" + ample + "}"},
+	"dashboard":  {"", "limit_req zone=a" + ample + "limits_dashboard /limits {\nallow all\n}"},
+	"one line":   {"", "limit_req zone=a" + ample},
 	"full zone":  {"", "limit_req zone=a:32k rate=1r/m burst=1000 nodelay"},
 }
 

@@ -90,6 +90,9 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	return err
 }
 
+// Block returns the compiled rules, for the plugin's other modules.
+func (h *Handler) Block() *engine.Block { return h.block }
+
 // ServeHTTP implements caddyhttp.MiddlewareHandler. It is our only frame on the stack under the next
 // handler. Keep it small: a stack that outgrows 8 kB is copied twice for each garbage collection.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {

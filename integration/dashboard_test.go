@@ -60,6 +60,7 @@ func TestWhoMaySeeTheDashboard(t *testing.T) {
 		{"GET", "/by-address", "X-Forwarded-For: 192.0.2.9", 200},
 		{"HEAD", "/by-address?period=day", "X-Forwarded-For: 2001:db8::1", 200},
 		{"GET", "/by-address?period=year", "X-Forwarded-For: 192.0.2.9", 400},
+		{"GET", "/by-address?zone=none", "X-Forwarded-For: 192.0.2.9", 404},
 		{"POST", "/by-address", "X-Forwarded-For: 192.0.2.9", 405},
 		{"POST", "/by-address", asTest, 403},
 		{"GET", "/by-address", "X-Forwarded-For: 192.0.2.9, 198.51.100.1", 403},
@@ -83,10 +84,10 @@ func TestWhoMaySeeTheDashboard(t *testing.T) {
 
 func TestDashboardInABrowser(t *testing.T) {
 	t.Parallel()
-	browser := testrig.StartBrowser(t)
+	browser := newDashboardTab(t)
 	caddy := startSite(t, block("limits", block("map $arg_plan $quota", "default 5\ngold 1000")), `
 		limit_req /x/* zone=paths rate=1r/d key=$uri ban=10m
-		limit_window /api zone=api limit=$quota window=30m key=$arg_key
+		limit_window /api zone=api limit=$quota window=1h key=$arg_key
 		templates
 		handle /limits {
 			limits_dashboard {
@@ -103,21 +104,18 @@ func TestDashboardInABrowser(t *testing.T) {
 	must(t, caddy.Reload("", "--force"))
 
 	address := "http://" + caddy.Addr + "/limits"
-	texts := func(selector string) string {
-		return browser.Eval(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.textContent).join("|")`, selector)).(string)
-	}
 	for _, period := range []string{"day", "hour"} {
 		browser.Open(address+"?period="+period, testrig.Screen{Width: 1280})
 		for selector, want := range map[string]string{
-			"[aria-current]": "Last " + period, ".tiles .value": "14|0|4|1|4|0", ".zone h2": "api|paths", "#quotas b": "4 of 5",
+			"[aria-current]": "Last " + period, ".tiles .value": "14|0|4|0|0|1|4|0", ".zone h2": "paths|api", "#quotas b": "4 of 5",
 		} {
-			if got := texts(selector); got != want {
+			if got := browser.text(selector); got != want {
 				t.Errorf("%s: %s is %q, want %q", period, selector, got, want)
 			}
 		}
 	}
 	for _, key := range keys {
-		if shown := strings.Split(texts("#bans code"), "|"); !slices.Contains(shown, fmt.Sprintf("%q", key)) {
+		if shown := strings.Split(browser.text("#bans code"), "|"); !slices.Contains(shown, fmt.Sprintf("%q", key)) {
 			t.Errorf("%q is not among %q", key, shown)
 		}
 	}
@@ -126,10 +124,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	}
 
 	caddy.Expect(testrig.Request{Target: "/api?key=a"}, 200, 429)
-	testrig.Eventually(t, "the page to refresh", func() bool {
-		browser.Eval("refresh()")
-		return texts("#quotas b") == "5 of 5"
-	})
+	browser.expect("#quotas b", "5 of 5")
 	if complaints := browser.Complaints(); len(complaints) > 0 {
 		t.Errorf("the browser complains: %q", complaints)
 	}
@@ -138,9 +133,5 @@ func TestDashboardInABrowser(t *testing.T) {
 	}
 	if got := browser.Eval(`document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = true"})), !!window.ran`); got != false {
 		t.Error("the page's policy lets other scripts run")
-	}
-	caddy.Stop()
-	if browser.Eval("refresh()"); browser.Eval(`document.querySelector(".stale").checkVisibility()`) != true {
-		t.Error("the page does not say that it is out of date")
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -15,26 +14,25 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/app"
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
-	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/dashboard"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/forwarded"
-	"github.com/caddylimits/caddy-limits/internal/history"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
-	"github.com/caddylimits/caddy-limits/internal/status"
 	"github.com/caddylimits/caddy-limits/internal/suggest"
 )
 
+const dashboardName = "limits_dashboard"
+
 func init() {
 	caddy.RegisterModule(new(Dashboard))
-	httpcaddyfile.RegisterHandlerDirective("limits_dashboard", parseDashboard)
+	httpcaddyfile.RegisterHandlerDirective(dashboardName, parseDashboard)
 	// After authentication, and before a handle block can take every request.
-	httpcaddyfile.RegisterDirectiveOrder("limits_dashboard", httpcaddyfile.Before, "templates")
+	httpcaddyfile.RegisterDirectiveOrder(dashboardName, httpcaddyfile.Before, "templates")
 }
 
 // Dashboard serves a read-only page about all of the server's limits. A request may see it if
-// either Allow or Users lets it; any other gets 403.
+// either Allow or Users lets it; any other gets 403. The site's limits do not apply to one that may.
 type Dashboard struct {
 	// Clients that may look: each an address, a CIDR range, "unix:", "all", or "file=" and the
 	// path of a list.
@@ -47,23 +45,15 @@ type Dashboard struct {
 	// Where the directive was written, as "file:line", for messages.
 	At nginx.Position `json:"at,omitzero"`
 
-	runtime *app.Runtime
 	allowed *engine.AccessList
 	// userFrom is a placeholder that no client can set.
 	userFrom string
-
-	mu    sync.Mutex
-	pages map[history.Period]renderedPage
-}
-
-type renderedPage struct {
-	body  []byte
-	until time.Time
+	pages    pages
 }
 
 // CaddyModule returns the Caddy module information.
 func (*Dashboard) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers.limits_dashboard", New: func() caddy.Module { return new(Dashboard) }}
+	return caddy.ModuleInfo{ID: "http.handlers." + dashboardName, New: func() caddy.Module { return new(Dashboard) }}
 }
 
 func parseDashboard(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
@@ -137,14 +127,22 @@ func (d *Dashboard) check() error {
 }
 
 // Provision compiles who may look.
-func (d *Dashboard) Provision(ctx caddy.Context) (err error) {
+func (d *Dashboard) Provision(ctx caddy.Context) error {
 	if err := d.check(); err != nil {
 		return err
 	}
-	if d.runtime, err = app.Of(ctx); err != nil {
+	runtime, err := app.Of(ctx)
+	if err != nil {
 		return err
 	}
-	d.pages, d.userFrom = map[history.Period]renderedPage{}, "http.auth.user.id"
+	server, httpApp := caddycompat.ServerOf(ctx), caddycompat.HTTPAppOf(ctx)
+	if server == nil || httpApp == nil {
+		return d.At.Errorf("limits_dashboard: must stand in a server's routes")
+	}
+	runtime.AddDashboard(server, func() { exemptViewers(runtime, server) })
+	d.pages.runtime, d.pages.rendered = runtime, map[pageID]renderedPage{}
+	d.pages.inventory = sync.OnceValue(func() *inventory { return takeInventory(runtime.Engine, httpApp.Servers) })
+	d.userFrom = userID
 	if d.UserHeader != "" {
 		d.userFrom = "http.reverse_proxy.header." + http.CanonicalHeaderKey(d.UserHeader)
 	}
@@ -152,29 +150,25 @@ func (d *Dashboard) Provision(ctx caddy.Context) (err error) {
 	for _, clients := range d.Allow {
 		rules = append(rules, config.Rule{Allow: clients, At: d.At})
 	}
-	d.allowed, err = d.runtime.Engine.CompileAccessList(ctx, rules)
+	d.allowed, err = runtime.Engine.CompileAccessList(ctx, rules)
 	return err
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	if admitted, err := d.admits(r); err != nil {
+	admitted, err := d.admits(r)
+	if attempt := attemptOf(r); attempt != nil {
+		admitted = attempt.arrive(admitted, len(d.Users) > 0)
+	}
+	if err != nil {
 		return err
 	} else if !admitted {
-		return caddyhttp.Error(http.StatusForbidden, errors.New("no allow or user line of limits_dashboard lets this client look"))
+		return errNotAdmitted
 	}
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
-		w.Header().Set("Allow", "GET, HEAD")
-		return caddyhttp.Error(http.StatusMethodNotAllowed, errors.New("the dashboard is read-only"))
-	}
-	period, ok := history.ParsePeriod(r.URL.Query().Get("period"))
-	if !ok {
-		return caddyhttp.Error(http.StatusBadRequest, errors.New("the period is hour or day"))
-	}
-	if err := d.runtime.Await(); err != nil {
+	if err := d.pages.runtime.Await(); err != nil {
 		return caddyhttp.Error(http.StatusServiceUnavailable, err)
 	}
-	body, err := d.page(period)
+	body, err := d.pages.answer(w, r)
 	if err != nil {
 		return err
 	}
@@ -182,6 +176,8 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhtt
 	_, err = w.Write(body)
 	return err
 }
+
+var errNotAdmitted = caddyhttp.HandlerError{StatusCode: http.StatusForbidden, Err: errors.New("no allow or user line of limits_dashboard lets this client look")}
 
 func (d *Dashboard) admits(r *http.Request) (bool, error) {
 	if repl := caddycompat.Replacer(r); repl != nil {
@@ -195,36 +191,6 @@ func (d *Dashboard) admits(r *http.Request) (bool, error) {
 		return false, err
 	}
 	return allowed, err
-}
-
-// page renders the page, or returns a recent one. It takes a pass over every key, so however many
-// people look and however large the zones are, it gets only a small share of one core.
-func (d *Dashboard) page(period history.Period) ([]byte, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	began := time.Now()
-	if page := d.pages[period]; began.Before(page.until) {
-		return page.body, nil
-	}
-	body, err := dashboard.Render(pictureOf(d.runtime, period))
-	if err == nil {
-		d.pages[period] = renderedPage{body, began.Add(20 * time.Since(began))}
-	}
-	return body, err
-}
-
-// pictureOf gathers what the dashboard shows.
-func pictureOf(runtime *app.Runtime, period history.Period) dashboard.Picture {
-	picture := dashboard.Picture{Server: serverStatus(runtime), At: time.Now(), Period: period.String(), Step: period.Step().Std()}
-	for i, z := range runtime.Engine.Zones() {
-		shown := dashboard.Zone{Zone: picture.Server.Zones[i], Top: inspect(runtime, z).top(period, dashboard.KeysShown)}
-		steps, _ := runtime.Observer.History(z).Read(clock.Now(), period)
-		for _, step := range steps {
-			shown.Steps = append(shown.Steps, status.Step{Start: step.Start.Add(clock.Skew()).Std(), Counts: namedCounts(step.Counts)})
-		}
-		picture.Zones = append(picture.Zones, shown)
-	}
-	return picture
 }
 
 // Interface guards

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sort"
 
+	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/app"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
@@ -31,12 +31,16 @@ type zoneInspector struct {
 	history *history.History
 	// noted has the keys that came to notice in the last day, with their texts and limits.
 	noted map[table.Key]topkeys.Entry
+	// fixedLimit is the limit that all of the zone's lines give, or 0.
+	fixedLimit algo.Cost
+	// listedLimits are the present limits of the secret keys that a map lists. Only top needs them.
+	listedLimits map[table.Key]algo.Cost
 }
 
 func inspect(runtime *app.Runtime, z *engine.Zone) zoneInspector {
-	s := zoneInspector{runtime, z, runtime.Observer.History(z), map[table.Key]topkeys.Entry{}}
+	s := zoneInspector{runtime: runtime, zone: z, history: runtime.Observer.History(z), noted: map[table.Key]topkeys.Entry{}, fixedLimit: z.FixedLimit()}
 	for _, period := range []history.Period{history.Day, history.Hour} {
-		_, entries := s.history.Read(clock.Now(), period)
+		_, entries := s.history.Read(history.Now(), period)
 		for _, entry := range entries {
 			s.noted[entry.Key] = entry
 		}
@@ -77,13 +81,14 @@ func (s zoneInspector) eachShared(take func(zone.Usage)) error {
 // top returns at most count keys of each sort.
 func (s zoneInspector) top(period history.Period, count int) status.Top {
 	top := status.Top{Zone: s.zone.Name, Period: period.String(), Limited: []status.LimitedKey{}}
-	_, entries := s.history.Read(clock.Now(), period)
+	_, entries := s.history.Read(history.Now(), period)
 	for _, entry := range entries[:min(count, len(entries))] {
 		if limited := namedCounts(entry.Counts).Limited; limited != (status.Limited{}) {
 			top.Limited = append(top.Limited, status.LimitedKey{Name: s.name(s.localUsage(entry.Key)), Limited: limited})
 		}
 	}
 
+	s.listedLimits = s.runtime.Engine.ListedLimits(s.zone)
 	used := leaders{most: count, score: func(u zone.Usage) float64 { return u.Used }}
 	near := leaders{most: count, score: s.nearness}
 	banned := leaders{most: count, score: func(u zone.Usage) float64 { return float64(u.BanLeft) }}
@@ -99,13 +104,18 @@ func (s zoneInspector) top(period history.Period, count int) status.Top {
 	return top
 }
 
-// leaders counts the keys that have a score, and keeps those with the highest, highest first.
+// leaders counts the keys that have a score, and keeps those with the highest.
 type leaders struct {
 	most   int
 	score  func(zone.Usage) float64
-	usages []zone.Usage
+	kept   []scored
 	lowest float64 // the score to beat
 	total  int64
+}
+
+type scored struct {
+	zone.Usage
+	score float64
 }
 
 func (l *leaders) consider(usage zone.Usage) {
@@ -113,14 +123,21 @@ func (l *leaders) consider(usage zone.Usage) {
 	if score > 0 {
 		l.total++
 	}
-	if score <= l.lowest {
-		return
+	if score > l.lowest {
+		l.kept = append(l.kept, scored{usage, score})
 	}
-	at := sort.Search(len(l.usages), func(i int) bool { return l.score(l.usages[i]) < score })
-	l.usages = slices.Insert(l.usages[:min(len(l.usages), l.most-1)], at, usage)
-	if len(l.usages) == l.most {
-		l.lowest = l.score(l.usages[l.most-1])
+	if len(l.kept) == 2*l.most {
+		l.kept = l.best()
+		l.lowest = l.kept[l.most-1].score
 	}
+}
+
+// best returns the leaders, highest first. Those that tie are in the same order every time.
+func (l *leaders) best() []scored {
+	slices.SortFunc(l.kept, func(a, b scored) int {
+		return cmp.Or(cmp.Compare(b.score, a.score), slices.Compare(a.Key[:], b.Key[:]))
+	})
+	return l.kept[:min(len(l.kept), l.most)]
 }
 
 // localUsage returns what this node knows of a key, without asking a store.
@@ -153,7 +170,7 @@ func (s zoneInspector) name(usage zone.Usage) status.Name {
 // limit returns the key's limit with its grant, or 0 if that is unknown. Where the limit depends on
 // more than the key, it is the one that the key last met.
 func (s zoneInspector) limit(usage zone.Usage) int64 {
-	limit := cmp.Or(s.zone.Limit, usage.Limit)
+	limit := cmp.Or(s.zone.Limit, usage.Limit, s.fixedLimit)
 	if limit == 0 {
 		limit = s.noted[usage.Key].Limit
 	}
@@ -162,6 +179,8 @@ func (s zoneInspector) limit(usage zone.Usage) int64 {
 			if present, known := s.zone.LimitOfKey(text); known {
 				return int64(present + usage.Granted)
 			}
+		} else if present, known := s.listedLimits[usage.Key]; known {
+			return int64(present + usage.Granted)
 		}
 	}
 	if limit == 0 {
@@ -200,8 +219,8 @@ func (s zoneInspector) describe(usage zone.Usage, limit int64) status.Key {
 
 func (s zoneInspector) ranking(l leaders) status.Ranking {
 	ranking := status.Ranking{Keys: []status.Key{}, Total: l.total}
-	for _, usage := range l.usages {
-		ranking.Keys = append(ranking.Keys, s.describe(usage, s.limit(usage)))
+	for _, leader := range l.best() {
+		ranking.Keys = append(ranking.Keys, s.describe(leader.Usage, s.limit(leader.Usage)))
 	}
 	return ranking
 }
@@ -216,7 +235,7 @@ func (s zoneInspector) detail(meant subject) (status.Detail, error) {
 		limit = int64(meant.limit + usage.Granted)
 	}
 	detail := status.Detail{Zone: s.zone.Name, Key: s.describe(usage, limit)}
-	_, entries := s.history.Read(clock.Now(), history.Hour)
+	_, entries := s.history.Read(history.Now(), history.Hour)
 	if i := slices.IndexFunc(entries, func(entry topkeys.Entry) bool { return entry.Key == key }); i >= 0 {
 		detail.LastHour = namedCounts(entries[i].Counts).Limited
 	}

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/caddylimits/caddy-limits/internal/app"
 	"github.com/caddylimits/caddy-limits/internal/engine"
@@ -73,6 +75,10 @@ func listStatuses(f *engine.AccessFiles) []status.List {
 		shown := status.List{File: list.Name, Entries: list.Current().Len(), NotDownloaded: written.IsZero()}
 		if !shown.NotDownloaded {
 			shown.AgeSeconds = time.Since(written).Seconds()
+		}
+		if err := list.Failure(); err != nil {
+			// It may quote a download, which must not steer a terminal.
+			shown.Error = strings.Join(strings.FieldsFunc(strings.TrimPrefix(err.Error(), list.Name+": "), func(r rune) bool { return !unicode.IsPrint(r) }), " ")
 		}
 		lists = append(lists, shown)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/connlimit"
+	"github.com/caddylimits/caddy-limits/internal/dashboard"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/observe"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
@@ -17,6 +18,7 @@ type Process struct {
 	Records     *observe.Records
 	Waiting     engine.WaitingRoom
 	Connections connlimit.Counts
+	Logins      dashboard.Logins
 	Blocks      *Blocks
 	// Upstreams has the breakers and retry budgets, and Pauses the waits that upstreams asked for.
 	Upstreams outbound.Upstreams

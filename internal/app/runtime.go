@@ -40,6 +40,7 @@ type Runtime struct {
 	saved      *saved.Hold
 	upstreams  []func() []status.Upstream
 
+	dashboards     map[*caddyhttp.Server]func()
 	keepProxyConns sync.Once
 	behindGate     []*caddyhttp.Server
 	redirectLimit  redirectLimit
@@ -137,6 +138,7 @@ func (r *Runtime) start() error {
 		r.startStore()
 	}
 	r.startBlocks()
+	r.startDashboards()
 	r.Observer.Start(r.Engine.Zones())
 	if r.replaces != nil {
 		r.Engine.Lists.Inherit(&r.replaces.Engine.Lists)

@@ -125,6 +125,9 @@ func explain(cmd *cobra.Command, request *offline.Request, secure bool) error {
 	if result.PassedAuth != "" {
 		e.say("\nIt is taken to pass %s.", result.PassedAuth)
 	}
+	if result.AnsweredBy == "limits_dashboard" {
+		e.say("\nA viewer whom the dashboard admits meets the access rules above, but none of the limits.")
+	}
 	switch {
 	case result.FixedStatus != "":
 		e.say("\nResult: not limited; the config answers %s", result.FixedStatus)

@@ -13,16 +13,24 @@ import (
 // The chart's own units. The style sheet stretches it to fit.
 const stepWidth, barWidth, chartHeight = 10, 8, 100
 
-// series are the results as they are stacked, from the bottom.
+// The results as they are stacked, from the bottom.
+const (
+	passed = iota
+	delayed
+	delayedDryRun
+	rejected
+	rejectedDryRun
+)
+
 var series = [...]struct {
 	class, words string
 	count        func(status.Counts) uint64
 }{
-	{"passed", "passed", func(c status.Counts) uint64 { return c.Passed }},
-	{"delayed", "delayed", func(c status.Counts) uint64 { return c.Delayed }},
-	{"delayed dry", "would be delayed", func(c status.Counts) uint64 { return c.DelayedDryRun }},
-	{"rejected", "rejected", func(c status.Counts) uint64 { return c.Rejected }},
-	{"rejected dry", "would be rejected", func(c status.Counts) uint64 { return c.RejectedDryRun }},
+	passed:         {"passed", "within limit", func(c status.Counts) uint64 { return c.Passed }},
+	delayed:        {"delayed", "delayed", func(c status.Counts) uint64 { return c.Delayed }},
+	delayedDryRun:  {"delayed dry", "would be delayed", func(c status.Counts) uint64 { return c.DelayedDryRun }},
+	rejected:       {"rejected", "rejected", func(c status.Counts) uint64 { return c.Rejected }},
+	rejectedDryRun: {"rejected dry", "would be rejected", func(c status.Counts) uint64 { return c.RejectedDryRun }},
 }
 
 // totals has a count for each of series.
@@ -43,6 +51,8 @@ func (t totals) sum() (sum uint64) {
 	}
 	return sum
 }
+
+func (t totals) limited() uint64 { return t.sum() - t[passed] }
 
 // figure is a result's count.
 type figure struct{ Class, Words, Count string }

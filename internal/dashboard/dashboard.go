@@ -11,30 +11,9 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/status"
 )
-
-// KeysShown is how many keys each list has room for.
-const KeysShown = 6
-
-// Picture is what the page shows.
-type Picture struct {
-	Server status.Server
-	Zones  []Zone
-	At     time.Time
-	// Period is "hour" or "day", and Step is the length of its steps.
-	Period string
-	Step   time.Duration
-}
-
-// Zone is a zone with its keys and its past.
-type Zone struct {
-	status.Zone
-	Top   status.Top
-	Steps []status.Step
-}
 
 var (
 	//go:embed page.html
@@ -52,6 +31,7 @@ var page = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page").Funcs(template.FuncMap{
 		"style":   func() template.CSS { return template.CSS(style) },
 		"script":  func() template.JS { return template.JS(script) },
+		"someOf":  someOf,
 		"number":  status.Number[int64],
 		"count":   status.Number[uint64],
 		"entries": status.Number[int],
@@ -61,9 +41,14 @@ var page = sync.OnceValue(func() *template.Template {
 })
 
 // Render returns the page.
-func Render(picture Picture) ([]byte, error) {
+func Render(picture Picture) ([]byte, error) { return execute("page", newView(picture)) }
+
+// RenderLookup returns a page with the answer to a lookup. The script takes the answer from it.
+func RenderLookup(lookup Lookup) ([]byte, error) { return execute("lookup", newLookupView(lookup)) }
+
+func execute(name string, data any) ([]byte, error) {
 	var body bytes.Buffer
-	err := page().Execute(&body, newView(picture))
+	err := page().ExecuteTemplate(&body, name, data)
 	// Caddy's templates directive, if it stands around the page, would run a key such as {{env "X"}}.
 	return bytes.ReplaceAll(body.Bytes(), []byte("{{"), []byte("&#123;&#123;")), err
 }
@@ -74,7 +59,7 @@ var policy = sync.OnceValue(func() string {
 		return "'sha256-" + base64.StdEncoding.EncodeToString(digest[:]) + "'"
 	}
 	return "default-src 'none'; style-src " + source(style) + "; script-src " + source(script) +
-		"; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+		"; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 })
 
 // SetHeaders sets the fields that go with the page.

@@ -52,14 +52,42 @@ func TestChartStacksToScale(t *testing.T) {
 	}
 }
 
+func TestAlertsSuggestNothingHarmful(t *testing.T) {
+	refused := func(key string, count uint64) status.LimitedKey {
+		return status.LimitedKey{Name: status.Name{Key: key}, Limited: status.Limited{Rejected: count}}
+	}
+	client := refused("192.0.2.1", 90)
+	for _, c := range []struct {
+		key    string
+		recent Recent
+		want   string
+	}{
+		{"$binary_remote_addr", Recent{Key: client}, "caddy limits ban z 192.0.2.1 1h"},
+		{"$binary_remote_addr", Recent{Key: client, KeyShutOut: true}, ""},
+		{"$binary_remote_addr", Recent{Key: refused("10.0.0.1", 100)}, ""}, // the proxy
+		{"$binary_remote_addr", Recent{Key: refused("192.0.2.1", 3)}, "caddy limits top z"},
+		{"$binary_remote_addr", Recent{Key: refused("192.0.2.1", 12)}, "caddy limits show z 192.0.2.1"},
+		{"$server_name", Recent{Key: refused("example.com", 100), Client: client}, "caddy limits block 192.0.2.1 1h"},
+		{"{http.request.host}$uri", Recent{Key: refused("example.com/", 100), Client: client}, "caddy limits block 192.0.2.1 1h"},
+		{"all", Recent{Key: refused("all", 100)}, ""},
+		{"$remote_user", Recent{Key: refused(`-a';$(b)\`, 100)}, `caddy limits ban -- z '-a'\'';$(b)'\\'' 1h`},
+	} {
+		c.recent.Rejected = 100
+		z := Zone{Zone: status.Zone{Name: "z", Key: c.key}, Recent: c.recent}
+		if got := refusalAlert(z, &status.UndeclaredProxy{Address: "10.0.0.1"}).Command; got != c.want {
+			t.Errorf("%s, %s: got %q, want %q", c.key, c.recent.Key.Key, got, c.want)
+		}
+	}
+}
+
 // withLongNames is the sample with the widest things that a page may have to hold.
 func withLongNames() Picture {
 	picture, long := samplePicture(), strings.Repeat("W", 120)
-	z := &picture.Zones[0]
+	z := &picture.Zones[3]
 	z.Name, z.Key, z.Evicted, z.Steps[0].Passed = long, long, 1e9, 9e11
 	z.Top.Limited[0].Text, z.Top.Used.Keys[0].Text, z.Top.Banned.Keys[0].Text = long, long, long
 	picture.Server.Upstreams[0] = status.Upstream{Address: long, Breaker: "open", Pauses: 3, LongestPauseSeconds: 30}
-	picture.Server.Lists[0].File = long
+	picture.Server.Lists[0].File, z.Rules[0].Text, z.Recent.Key.Key = long, long, long
 	return picture
 }
 
@@ -89,10 +117,13 @@ func TestInABrowser(t *testing.T) {
 		if got := browser.Eval("getComputedStyle(document.body).backgroundColor"); got != look.background {
 			t.Errorf("%s: the background is %v", look.name, got)
 		}
+		if got := browser.Eval(`[...document.querySelectorAll("h1 svg, .mark")].filter(icon => icon.clientHeight > 30).length`); got != 0.0 {
+			t.Errorf("%s: %v icons have lost their size", look.name, got)
+		}
 		if got := browser.Eval("document.documentElement.scrollWidth"); got != float64(look.screen.Width) {
 			t.Errorf("%s: the page is %v wide on a screen of %d", look.name, got, look.screen.Width)
 		}
-		if got := browser.Eval(`[...document.querySelectorAll(".rows code")].filter(key => key.offsetWidth < 50).length`); got != 0.0 {
+		if got := browser.Eval(`[...document.querySelectorAll(".rows code")].filter(key => key.checkVisibility() && key.offsetWidth < 50).length`); got != 0.0 {
 			t.Errorf("%s: %v keys have no room", look.name, got)
 		}
 		if *screenshots != "" {

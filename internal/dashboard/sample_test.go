@@ -26,17 +26,20 @@ func samplePicture() Picture {
 	}
 	used := func(key string, used float64, limit int64) status.Key {
 		near := used >= 0.8*float64(limit)
-		return status.Key{Name: status.Name{Key: key}, Used: used, Limit: limit, Near: near, Over: used == float64(limit)}
+		return status.Key{Name: status.Name{Key: key}, Used: used, Limit: limit, Near: near, Remaining: new(limit - int64(math.Ceil(used))), Over: used == float64(limit)}
 	}
 	banned := func(key string, seconds float64) status.Key {
 		return status.Key{Name: status.Name{Key: key}, BanSeconds: seconds}
 	}
 
 	site := Zone{
-		Zone: status.Zone{Name: "site", Type: "req", Key: "$binary_remote_addr", Limit: "10r/s", Capacity: 34_176, Bytes: 600 << 10, Size: 1 << 20},
+		Zone:     status.Zone{Name: "site", Type: "req", Key: "$binary_remote_addr", Limit: "10r/s", Capacity: 34_176, Bytes: 600 << 10, Size: 1 << 20},
+		Rules:    Rules{{Text: "limit_req burst=40 delay=20 ban=2h", At: "Caddyfile:14", Places: []string{"example.com except /static"}, Status: 429}},
+		ByClient: true, LimitedKeys: 23,
+		Recent: Recent{Limited: status.Limited{Rejected: 4630}, Key: limited("198.51.100.23", status.Limited{Rejected: 4412})},
 		Steps: steps(func(m int) status.Counts {
 			return status.Counts{Passed: hump(m, 44, 70, 6400), Limited: status.Limited{
-				Delayed: hump(m, 38, 8, 900) + hump(m, 13, 3, 600), Rejected: hump(m, 38, 5, 3900) + hump(m, 13, 2, 1100),
+				Delayed: hump(m, 38, 8, 900) + hump(m, 13, 3, 600), Rejected: hump(m, 38, 5, 3900) + hump(m, 13, 2, 1100) + hump(m, 59, 2, 2000),
 			}}
 		}),
 		Top: status.Top{
@@ -60,7 +63,9 @@ func samplePicture() Picture {
 		used("sha256:e8b2094c7f1a53d6b04c9e82a7f5", 3278, 10_000),
 	}
 	api := Zone{
-		Zone: status.Zone{Name: "api", Type: "window", Key: "$http_x_api_key", Limit: "10000 per day", Shared: true},
+		Zone:  status.Zone{Name: "api", Type: "window", Key: "$http_x_api_key", Limit: "10000 per day", Shared: true},
+		Rules: Rules{{Text: "limit_window count=2xx", At: "Caddyfile:22", Places: []string{"api.example.com /v1/*"}, Status: 429, DryRun: true}},
+		Quota: true,
 		Steps: steps(func(m int) status.Counts {
 			return status.Counts{Passed: 500 + hump(m, 20, 14, 520) + hump(m, 52, 9, 380), Limited: status.Limited{RejectedDryRun: hump(m, 57, 9, 260)}}
 		}),
@@ -70,14 +75,28 @@ func samplePicture() Picture {
 			Near:    status.Ranking{Total: 4, Keys: quotas[:4]},
 		},
 	}
-	api.Top.Limited[0].RejectedDryRun = totalsOf(api.Steps...)[4]
-	return Picture{At: at, Period: "hour", Step: time.Minute, Zones: []Zone{site, api}, Server: status.Server{
-		Denied: 5127,
-		Store:  &status.Store{Up: true, Calls: 812_331, LatencySeconds: 0.00031},
-		Lists:  []status.List{{File: "/etc/caddy/blocked.txt", Entries: 48_210, AgeSeconds: 7500}},
+	api.Top.Limited[0].RejectedDryRun = totalsOf(api.Steps...)[rejectedDryRun]
+	quiet := func(name, kind, limit string, height float64) Zone {
+		return Zone{
+			Zone:  status.Zone{Name: name, Type: kind, Key: "$binary_remote_addr", Limit: limit},
+			Rules: Rules{{Text: "limit_" + kind, At: "Caddyfile:30", Status: 503}},
+			Steps: steps(func(m int) status.Counts { return status.Counts{Passed: hump(m, 30, 90, height)} }),
+		}
+	}
+	all := totalsOf(site.Steps...)
+	picture := Picture{
+		At: at, Period: "hour", Step: time.Minute, Zones: []Zone{api, quiet("downloads", "conn", "", 9), quiet("login", "req", "5r/m", 30), site},
+		Requests: status.Counts{Passed: all[passed], Limited: status.Limited{Delayed: all[delayed], Rejected: all[rejected], RejectedDryRun: api.Top.Limited[0].RejectedDryRun}},
+		Denied:   5127, Closed: 312,
+		Blocks: status.Blocks{Total: 1, Blocks: []status.Block{{Address: "203.0.113.9", Rule: "Caddyfile:17", Offences: 2, SecondsLeft: 3100}}},
+	}
+	picture.Server = status.Server{
+		Store: &status.Store{Up: true, Calls: 812_331, LatencySeconds: 0.00031},
+		Lists: []status.List{{File: "/etc/caddy/blocked.txt", Entries: 48_210, AgeSeconds: 7500}},
 		Upstreams: []status.Upstream{
 			{Address: "192.0.2.10:443", Breaker: "closed"},
 			{Address: "192.0.2.11:443", Breaker: "half-open"},
 		},
-	}}
+	}
+	return picture
 }

@@ -4,20 +4,26 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"net/url"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/status"
 )
 
+// So many alerts are shown at once, so many zones are open, and so many more open in place.
+const alertsShown, zonesOpen, zonesDrawn = 4, 4, 60
+
 // view is a picture in the shapes that the template draws.
 type view struct {
 	Picture
-	Cards    []card
-	Tiles    []tile
-	Alarms   []string
-	Quotas   list
-	Bans     list
-	StepName string
+	Alerts, MoreAlerts []alert
+	Tiles              []tile
+	Coverage           string
+	Cards              []card
+	Panels             []list
+	StepName           string
 	// Axis labels a chart's start and middle.
 	Axis [2]string
 }
@@ -27,28 +33,29 @@ type tile struct{ Class, Title, Value, Note, Link string }
 // card is a zone.
 type card struct {
 	Zone
-	Totals        totals
-	Chart         chart
-	Limited, Used list
+	Totals totals
+	// Open cards show all of the zone. Any other is one row, which opens in place if Drawn is set.
+	Open, Drawn bool
+	Link        string
+	Chart       chart
+	Coverage    string
+	Lists       []list
 	// Fill is how full the zone is, in percent.
 	Fill float64
 }
 
-// DryRun reports whether any of the period's requests were limited only in a dry run.
-func (c card) DryRun() bool {
-	return slices.ContainsFunc(c.Steps, func(step status.Step) bool { return step.DryRun() })
-}
-
-// list is the first rows of Total.
+// list is the first rows of Total. Link opens it in full, and Command gives what even that leaves out.
 type list struct {
-	Rows  []row
-	Total int64
+	ID, Title, When, Empty string
+	Rows                   []row
+	Total                  int64
+	Link, Command, Note    string
 }
 
 // More returns how many rows are left out.
-func (l list) More() int64 { return l.Total - int64(len(l.Rows)) }
+func (l list) More() int64 { return max(0, l.Total-int64(len(l.Rows))) }
 
-// row is a key with a value and, unless Percent is 0, a bar.
+// row is a key with a value, what stands out about it and, unless Percent is 0, a bar.
 type row struct {
 	status.Name
 	Zone, Value, Note, Class string
@@ -61,51 +68,98 @@ func newView(p Picture) view {
 	if p.Period == "day" {
 		v.StepName, v.Axis = "half hour", [2]string{"24 h ago", "12 h ago"}
 	}
-	var steps []status.Step
+	v.Coverage = v.coverage(p.Covered)
 	for _, z := range p.Zones {
-		v.Cards, steps = append(v.Cards, newCard(z, p)), append(steps, z.Steps...)
-		v.Quotas.add(z.Name, z.Top.Near, func(key status.Key) row { return usedRow(key, 0) })
-		v.Bans.add(z.Name, z.Top.Banned, func(key status.Key) row {
-			return row{Name: key.Name, Value: status.Span(key.BanSeconds) + " left", rank: key.BanSeconds}
-		})
+		v.Cards = append(v.Cards, card{Zone: z, Totals: totalsOf(z.Steps...), Link: v.link(Focus{Zone: z.Name})})
 	}
-	v.Tiles = v.tiles(totalsOf(steps...))
-	if store := p.Server.Store; store != nil && !store.Up {
-		v.Alarms = append(v.Alarms, "The store does not answer. Until it does, shared zones follow its on_error setting.")
+	slices.SortFunc(v.Cards, byTrouble)
+	quotas, bans, blocks := v.quotas(), v.bans(), v.blocks()
+	if p.Focus.List != "" {
+		v.Cards, v.Panels = nil, slices.DeleteFunc([]list{quotas, bans, blocks}, func(l list) bool { return l.ID != p.Focus.List })
+	} else if p.Focus.Zone == "" {
+		all := alerts(p, v.Cards)
+		v.Alerts, v.MoreAlerts = all[:min(len(all), alertsShown)], all[min(len(all), alertsShown):]
+		v.Tiles, v.Panels = v.tiles(quotas, bans, blocks), []list{quotas, bans, blocks}
 	}
-	for _, upstream := range p.Server.Upstreams {
-		if upstream.Breaker == "open" {
-			v.Alarms = append(v.Alarms, "The breaker of "+upstream.Address+" is open.")
-		}
+	for i := range v.Cards[:min(len(v.Cards), zonesDrawn)] {
+		c := &v.Cards[i]
+		c.Open = p.Focus.Zone != "" || i < zonesOpen && (c.Totals.limited() > 0 || c.Queued > 0)
+		v.draw(c)
 	}
-	v.Alarms = v.Alarms[:min(len(v.Alarms), KeysShown)]
 	return v
 }
 
-// add merges one zone's keys into a list of all zones'.
-func (l *list) add(zone string, ranking status.Ranking, rowOf func(status.Key) row) {
-	for _, key := range ranking.Keys {
-		r := rowOf(key)
-		r.Zone = zone
-		l.Rows = append(l.Rows, r)
+// IsFront reports whether this is the front page.
+func (v view) IsFront() bool { return v.Focus == Focus{} }
+
+// LinkTo returns the address of this page for a period.
+func (v view) LinkTo(period string) string { return linkTo(period, v.Focus) }
+
+func (v *view) link(focus Focus) string { return linkTo(v.Period, focus) }
+
+func linkTo(period string, focus Focus) string {
+	query := url.Values{"period": {period}}
+	if focus.Zone != "" {
+		query.Set("zone", focus.Zone)
+	} else if focus.List != "" {
+		query.Set("list", focus.List)
 	}
-	slices.SortStableFunc(l.Rows, func(a, b row) int { return cmp.Compare(b.rank, a.rank) })
-	l.Rows, l.Total = l.Rows[:min(len(l.Rows), KeysShown)], l.Total+ranking.Total
+	return "?" + query.Encode()
 }
 
-func (v *view) tiles(all totals) []tile {
-	result := func(title string, i int, dryRun uint64) tile {
-		t := tile{Class: series[i].class, Title: title, Value: status.Number(all[i]), Note: share(all[i], all.sum()) + " of all decisions"}
+// coverage says how much of the period some counts cover, or nothing if that is all of it.
+func (v *view) coverage(spans []Span) string {
+	whole := time.Hour
+	if v.Period == "day" {
+		whole = 24 * time.Hour
+	}
+	var covered time.Duration
+	for _, span := range spans {
+		covered += span.To.Sub(span.From)
+	}
+	// The last step has only begun, so the steps reach back a little less than the whole period.
+	if len(spans) == 0 || covered >= whole-v.Step+v.At.Sub(v.At.Truncate(v.Step))-time.Second {
+		return ""
+	}
+	note := fmt.Sprintf("Counts cover only %s of the last %s, since %s", status.Span(covered.Seconds()), v.Period, moment(spans[0].From, v.At))
+	if len(spans) > 1 {
+		note += ", with " + counted(uint64(len(spans)-1), "gap")
+	}
+	return note + "."
+}
+
+// moment writes a time, with its date if that is not today's.
+func moment(t, now time.Time) string {
+	if t, now = t.UTC(), now.UTC(); t.Format(time.DateOnly) == now.Format(time.DateOnly) {
+		return t.Format("15:04:05 MST")
+	}
+	return t.Format("2 Jan 2006 15:04 MST")
+}
+
+func after(now time.Time, seconds float64) string {
+	return moment(now.Add(time.Duration(seconds*float64(time.Second))), now)
+}
+
+func (v *view) tiles(quotas, bans, blocks list) []tile {
+	r := v.Requests
+	// What a dry run would have limited did pass.
+	untouched := r.Passed + r.DelayedDryRun + r.RejectedDryRun
+	all := untouched + r.Delayed + r.Rejected + v.Denied
+	result := func(title, class string, count, dryRun uint64) tile {
+		t := tile{Class: class, Title: title, Value: status.Number(count), Note: share(count, all) + " of requests"}
 		if dryRun > 0 {
-			t.Note = "and " + status.Number(dryRun) + " in dry run"
+			t.Note = status.Number(dryRun) + " more would be, but for a dry run"
 		}
 		return t
 	}
+	now := func(title string, l list, note string) tile {
+		return tile{Title: title, Value: status.Number(l.Total), Note: cmp.Or(l.Note, note), Link: v.link(Focus{List: l.ID})}
+	}
 	return []tile{
-		result("Passed", 0, 0), result("Delayed", 1, all[2]), result("Rejected", 3, all[4]),
-		{Title: "Near their quota", Value: status.Number(v.Quotas.Total), Note: "keys, right now", Link: "quotas"},
-		{Title: "Bans", Value: status.Number(v.Bans.Total), Note: "in force", Link: "bans"},
-		{Title: "Denied by rules", Value: status.Number(v.Server.Denied), Note: "since Caddy started"},
+		result("Passed", "passed", untouched, 0), result("Delayed", "delayed", r.Delayed, r.DelayedDryRun),
+		result("Rejected", "rejected", r.Rejected, r.RejectedDryRun), result("Denied by rules", "", v.Denied, 0),
+		{Title: "Connections closed", Value: status.Number(v.Closed), Note: "by limit_connections"},
+		now("Near their quota", quotas, "keys, right now"), now("Bans", bans, "in force"), now("Blocks", blocks, "in force"),
 	}
 }
 
@@ -128,43 +182,29 @@ func percent(part, whole float64) float64 {
 	return min(max(math.Round(part/whole*1000)/10, 1), 100)
 }
 
-func newCard(z Zone, p Picture) card {
-	c := card{Zone: z, Totals: totalsOf(z.Steps...), Chart: newChart(z.Steps, p.Step)}
-	c.Fill = percent(float64(z.Top.Used.Total+z.Top.Banned.Total), float64(z.Capacity))
-	var most float64
-	for _, key := range z.Top.Limited {
-		r := limitedRow(key)
-		c.Limited.Rows, most = append(c.Limited.Rows, r), max(most, r.rank)
+// draw gives a card all that it shows when it is open.
+func (v *view) draw(c *card) {
+	c.Drawn, c.Chart = true, newChart(c.Steps, v.Step)
+	c.Fill = percent(float64(c.Top.Used.Total+c.Top.Banned.Total), float64(c.Capacity))
+	if len(c.Covered) > 0 && len(v.Covered) > 0 && c.Covered[0].From.Sub(v.Covered[0].From).Abs() > 10*time.Second || !v.IsFront() {
+		c.Coverage = v.coverage(c.Covered)
 	}
-	for i := range c.Limited.Rows {
-		c.Limited.Rows[i].Percent = percent(c.Limited.Rows[i].rank, most)
+	c.Lists = []list{v.limitedMost(c), v.usedMost(c)}
+	if c.Top.Banned.Total > 0 && (!v.IsFront() || !c.Rules.Enforced()) {
+		c.Lists = append(c.Lists, v.bannedIn(c))
 	}
-	for _, key := range z.Top.Used.Keys {
-		c.Used.Rows = append(c.Used.Rows, usedRow(key, z.Top.Used.Keys[0].Used))
-	}
-	return c
 }
 
-// limitedRow shows the gravest thing that happened to the key, and notes all.
-func limitedRow(key status.LimitedKey) row {
-	r := row{Name: key.Name}
-	for i, count := range totalsOf(status.Step{Counts: status.Counts{Limited: key.Limited}}) {
-		if count > 0 {
-			r.Class, r.Value, r.rank = series[i].class, status.Number(count), float64(count)
-			r.Note += r.Value + " " + series[i].words + "\n"
-		}
-	}
-	return r
+// Summary returns what a card's row says of the period.
+func (c card) Summary() (figures []figure) {
+	return slices.DeleteFunc(c.Totals.Figures(), func(f figure) bool { return f.Count == "0" })
 }
 
-// usedRow measures the key against its limit or, if that is not known, against the most used.
-func usedRow(key status.Key, most float64) row {
-	r := row{Name: key.Name, Value: key.Usage(), Note: key.State(), Class: "passed"}
-	r.Percent = percent(key.Used, cmp.Or(float64(key.Limit), most))
-	if r.rank = r.Percent; key.Over || key.BanSeconds > 0 {
-		r.Class = "rejected"
-	} else if key.Near {
-		r.Class = "delayed"
+// someOf writes a list that may be long.
+func someOf(words []string) string {
+	const most = 3
+	if len(words) > most+1 {
+		return fmt.Sprintf("%s and %d more", strings.Join(words[:most], "; "), len(words)-most)
 	}
-	return r
+	return strings.Join(words, "; ")
 }

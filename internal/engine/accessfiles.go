@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -43,6 +44,22 @@ type LiveList struct {
 	Name string
 	// Path is empty for a URL.
 	Path string
+
+	failure atomic.Pointer[listFailure]
+}
+
+type listFailure struct {
+	err error
+	at  time.Time
+}
+
+// Failure returns why the last attempt to read the list failed, or nil.
+func (l *LiveList) Failure() error {
+	// A server that confirms the list in force is not reported, but renews LoadedAt.
+	if failure := l.failure.Load(); failure != nil && !failure.at.Before(l.LoadedAt()) {
+		return failure.err
+	}
+	return nil
 }
 
 type listSource interface {
@@ -163,6 +180,9 @@ func (f *AccessFiles) Watch(ctx context.Context, logger *zap.Logger) {
 }
 
 func (l *LiveList) report(logger *zap.Logger, err error) {
+	if !errors.Is(err, remotelist.ErrNotSaved) {
+		l.failure.Store(&listFailure{err, time.Now()})
+	}
 	source := zap.String("file", l.Name)
 	if l.Path == "" {
 		source.Key = "url"

@@ -53,10 +53,10 @@ func (s *RequestState) peek(z *Zone) *zone.Claim {
 			return &s.peeked[i]
 		}
 	}
-	l := z.firstLine
-	if l == nil || z.Kind == zone.Conn {
+	if len(z.lines) == 0 || z.Kind == zone.Conn {
 		return nil
 	}
+	l := z.lines[0]
 	c := l.Claim
 	hasKey := z.Key.Of(&s.Request, &c.Key)
 	if hasKey {

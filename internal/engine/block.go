@@ -25,6 +25,8 @@ type Block struct {
 	everywhere []*Scope
 	// followsFiles is set if there are locations, and the site picks files.
 	followsFiles bool
+	exemption    *Exemption // nil unless a dashboard stands after the block
+	scopes       []*Scope   // all that it has, for operators
 }
 
 // CompileBlock compiles the rules of the handler that is being provisioned.
@@ -52,7 +54,7 @@ func (e *Engine) CompileBlock(ctx caddy.Context, rules []config.Rule) (*Block, e
 	if flood := cmp.Or(b.scope.Settings.Flood, e.Global.Settings.Flood); flood.IsOn() {
 		c.clientAddressUse = cmp.Or(c.clientAddressUse, &flood.At)
 	}
-	b.usesClient = c.clientAddressUse != nil
+	b.usesClient, b.scopes = c.clientAddressUse != nil, c.scopes
 	return b, cmp.Or(c.checkInputs(), c.CheckClientAddress())
 }
 
@@ -118,6 +120,9 @@ func (b *Block) Enter(r *http.Request) *Frame {
 // refusal or nil.
 func (f *Frame) Judge(w http.ResponseWriter) (http.ResponseWriter, *Refusal) {
 	s := f.state
+	if x := f.block.exemption; x != nil && s.exemption == untried && x.MayApply(s.HTTP) && !inErrorRoute(s.HTTP) {
+		return f.judgeOrExempt(w)
+	}
 	if f.block.usesClient {
 		s.NoticeUndeclaredProxy()
 	}
@@ -199,6 +204,9 @@ func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool)
 // limit applies a scope's rules in nginx's order: rates, any delay, limit_conn, then access.
 func (f *Frame) limit(w http.ResponseWriter, scope *Scope, settings *Settings) (http.ResponseWriter, *Refusal) {
 	s := f.state
+	if s.exemption == exempt {
+		return w, s.checkAccessOfExempt(scope)
+	}
 	if s.watcher == nil && (scope.NeedsAnswer || settings.headers > headersOff || s.engine.recordsStatus) {
 		f.watcher = s.watch(w)
 		w = f.watcher
@@ -215,6 +223,10 @@ func (f *Frame) limit(w http.ResponseWriter, scope *Scope, settings *Settings) (
 
 // Refuse answers a refused request, or returns the error that handle_errors will answer.
 func (f *Frame) Refuse(w http.ResponseWriter, refused *Refusal) error {
+	if refused == alreadyServed {
+		return nil
+	}
+	f.state.tally(refused)
 	if refused.Status != StatusClientLeft {
 		refused.Describe(w.Header(), f.state.Vars)
 	}
@@ -253,6 +265,9 @@ func (f *Frame) Leave() {
 	}
 	s.releaseSlots(f.claimsBefore)
 	s.depth--
+	if s.depth == 0 {
+		s.tally(nil)
+	}
 	// After an error, a block in handle_errors may still need to know what was charged.
 	finished := f.madeState && (!f.failed || !f.block.position.HandlesErrors)
 	clear(f.visit.met) // so that the pool keeps no config alive

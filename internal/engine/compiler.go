@@ -78,6 +78,7 @@ func (c *Compiler) OutboundScope(rules []config.Rule) (*Scope, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.Engine.outboundScopes = append(c.Engine.outboundScopes, s)
 	return s, c.checkInputs()
 }
 
@@ -186,6 +187,7 @@ func (c *Compiler) addLine(s *Scope, l *Line, rule *config.Rule) error {
 	} else {
 		s.Rates = append(s.Rates, l)
 	}
+	l.Written, l.Zone.lines = new(*rule), append(l.Zone.lines, l)
 	if err := c.addPenalty(l, rule); err != nil {
 		return err
 	}
@@ -204,7 +206,6 @@ func (c *Compiler) NewLine(use config.Use, kind zone.Kind, charge config.Charge,
 	}
 	l.Claim = zone.Claim{Zone: &z.Zone, Rate: z.Rate, Limit: z.Limit, Ban: clock.FromStd(time.Duration(charge.Ban))}
 	z.LongestBan = max(z.LongestBan, l.Claim.Ban)
-	z.firstLine = cmp.Or(z.firstLine, l)
 	return l, c.compileCharge(l, charge)
 }
 

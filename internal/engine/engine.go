@@ -29,6 +29,8 @@ type Engine struct {
 	Servers caddycompat.Servers
 	// Global is the rules that every site inherits.
 	Global *Scope
+	// Tally is nil unless the config has a dashboard.
+	Tally  *Tally
 	Exempt Exemptions
 	// LongestBlock is the longest duration in any block=.
 	LongestBlock clock.Duration
@@ -37,14 +39,15 @@ type Engine struct {
 	globalAccess []config.Rule
 	warned       map[string]bool
 
-	families    Families
-	logger      *zap.Logger
-	zones       map[string]*Zone
-	keys        map[keyID]*variables.Key
-	floods      map[string]*zone.Zone // limit_flood's counts, by their IDs
-	zoneStates  *caddy.UsagePool
-	nearPercent int64
-	hasStore    bool
+	outboundScopes []*Scope
+	families       Families
+	logger         *zap.Logger
+	zones          map[string]*Zone
+	keys           map[keyID]*variables.Key
+	floods         map[string]*zone.Zone // limit_flood's counts, by their IDs
+	zoneStates     *caddy.UsagePool
+	nearPercent    int64
+	hasStore       bool
 	// offersPlaceholders is set if the config may read {limits.NAME}. Offering them allocates.
 	offersPlaceholders bool
 	// recordsStatus is set if it may read $status that way, for which the response must be watched.

@@ -6,6 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 	"github.com/caddylimits/caddy-limits/internal/zone"
@@ -16,6 +17,8 @@ type Line struct {
 	Zone  *Zone
 	Match caddyhttp.MatcherSet
 	At    nginx.Position
+	// Written is the line as the config has it, for operators.
+	Written *config.Rule
 	// Block is nil without block=.
 	Block *Penalty
 	// Claim is what the line asks of its zone, as far as that is the same for every request.

@@ -53,6 +53,10 @@ type RequestState struct {
 	merged    []Settings // the storage of those that are worked out for this request
 
 	lookedForProxy bool
+	exemption      exemptionState
+	// tallied is set once the request needs no counting in Engine.Tally, where the state has a stripe.
+	tallied bool
+	stripe  uint8
 	// denial is the block= of the deny line that has just refused the request, or nil.
 	denial *Penalty
 	// floodClaim is here so that counting a refusal allocates nothing.
@@ -77,7 +81,7 @@ type inheritedSettings struct {
 // stateVar is the Caddy variable that holds a request's state.
 const stateVar = "limits.state"
 
-var states = sync.Pool{New: func() any { return new(RequestState) }}
+var states = sync.Pool{New: func() any { return &RequestState{stripe: randomStripe()} }}
 
 // StateOf returns the request's state, and whether it was made just now.
 func (e *Engine) StateOf(r *http.Request) (s *RequestState, made bool) {
@@ -146,7 +150,7 @@ func (s *RequestState) recycle() {
 	s.files.stripped = s.files.stripped[:0]
 	s.Reset()
 	s.status, s.peeked = 0, s.peeked[:0]
-	s.lookedForProxy = false
+	s.lookedForProxy, s.exemption, s.tallied = false, untried, false
 	s.claims, s.lines, s.inherited, s.merged = s.claims[:0], s.lines[:0], s.inherited[:0], s.merged[:0]
 	s.engine, s.lastKey, s.finalClaims, s.severities = nil, nil, 0, [3]uint8{}
 	s.Body, s.pending, s.linger = nil, s.pending[:0], nil

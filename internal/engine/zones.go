@@ -34,7 +34,7 @@ type Zone struct {
 	tier *variables.Template
 	// tierOfKey gives the same from a key's text, where that is all that it depends on.
 	tierOfKey func(string) (string, bool)
-	firstLine *Line
+	lines     []*Line
 	nameVar   any // the name, ready to be a Caddy variable
 }
 

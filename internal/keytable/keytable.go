@@ -7,6 +7,8 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,6 +40,9 @@ func (t *Table) Find(key string) (string, bool) {
 	}
 	return t.values[number].text, true
 }
+
+// Keys yields the keys, in no order.
+func (t *Table) Keys() iter.Seq[string] { return maps.Keys(t.rows) }
 
 // Len returns the number of keys.
 func (t *Table) Len() int { return len(t.rows) }

@@ -5,16 +5,19 @@ package observe
 
 import (
 	"context"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/history"
 	"github.com/caddylimits/caddy-limits/internal/store"
+	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
@@ -25,9 +28,12 @@ type Records struct {
 	Denied atomic.Uint64
 	// BlockedRequests counts those of clients that were blocked.
 	BlockedRequests atomic.Uint64
+	// Tally counts the requests that were not denied, while a config has a dashboard.
+	Tally engine.Tally
 
-	zones  *caddy.UsagePool // a *zoneRecord for each zone's ID
-	events eventQueues
+	archive archive
+	zones   *caddy.UsagePool // a *zoneRecord for each zone's ID
+	events  eventQueues
 }
 
 // NewRecords returns empty records.
@@ -39,7 +45,8 @@ func NewRecords() *Records {
 func (r *Records) EventsDropped() uint64 { return r.events.dropped.Load() }
 
 type zoneRecord struct {
-	history *history.History
+	// clients has only the addresses that were refused, in a zone whose key is something else.
+	history, clients *history.History
 	// lastFull is when the zone last lacked room, to the second.
 	lastFull clock.AtomicTime
 }
@@ -54,6 +61,9 @@ type Observer struct {
 	proxy           undeclaredProxy
 	// zones is indexed by engine.Zone.Index, once the config has started.
 	zones []observedZone
+	// path and closed are set by KeepOverview.
+	path   string
+	closed func() uint64
 }
 
 type observedZone struct {
@@ -82,9 +92,15 @@ func (o *Observer) Start(zones []*engine.Zone) {
 	o.zones = make([]observedZone, len(zones))
 	for _, z := range zones {
 		state := z.State // and not z, which would keep this whole config alive
-		fresh := &zoneRecord{history: history.New(clock.Now(), func() topkeys.Counts { return state.Stats().Results })}
+		fresh := &zoneRecord{
+			history: history.New(history.Now(), func() topkeys.Counts { return state.Stats().Results }),
+			clients: history.New(history.Now(), func() topkeys.Counts { return topkeys.Counts{} }),
+		}
 		record, _ := o.records.zones.LoadOrStore(z.ID, fresh)
 		o.zones[z.Index] = observedZone{zoneRecord: record.(*zoneRecord), id: z.ID, log: NewLog(o.logger.With(zap.String("zone", z.Name)))}
+	}
+	if o.path != "" {
+		o.openArchive()
 	}
 	go o.keepHistory()
 }
@@ -92,16 +108,29 @@ func (o *Observer) Start(zones []*engine.Zone) {
 // History returns the history of one of the started config's zones.
 func (o *Observer) History(z *engine.Zone) *history.History { return o.zones[z.Index].history }
 
+// RefusedClients returns the addresses that a zone refused most, unless they are its keys. They are
+// noted only for a dashboard.
+func (o *Observer) RefusedClients(z *engine.Zone) *history.History { return o.zones[z.Index].clients }
+
+// ClientKey returns an address's key in RefusedClients, where an IPv6 subscriber's /64 is one client.
+func ClientKey(address netip.Addr) table.Key {
+	return table.AddressKey(blocklist.NetworkOf(address).Addr())
+}
+
 // keepHistory advances the histories as each minute begins. It does so at once too, in case one
 // began during the reload.
 func (o *Observer) keepHistory() {
 	for {
-		now := clock.Now()
-		for i := range o.zones {
-			o.zones[i].history.Advance(now)
+		now := history.Now()
+		if o.path != "" {
+			o.save(false)
+		} else {
+			for i := range o.zones {
+				o.zones[i].history.Advance(now)
+			}
 		}
 		select {
-		case <-time.After(now.Truncate(history.Minute).Add(history.Minute).Sub(clock.Now()).Std()):
+		case <-time.After(now.Truncate(history.Minute).Add(history.Minute).Sub(history.Now()).Std()):
 		case <-o.events.running.Done():
 			return
 		}
@@ -111,6 +140,9 @@ func (o *Observer) keepHistory() {
 // Close gives up the config's hold on the records.
 func (o *Observer) Close() {
 	o.events.close()
+	if o.path != "" && o.zones != nil {
+		o.save(true)
+	}
 	for i := range o.zones {
 		_, _ = o.records.zones.Delete(o.zones[i].id) // fails only where a destructor does
 	}
@@ -147,6 +179,9 @@ func (o *Observer) record(j engine.Judgement) {
 				sketch.Name(c.Key, text)
 			}
 		}
+	}
+	if c.Result() == zone.Rejected && o.path != "" && !z.Key.IsClient() && j.Request.Client().IsValid() {
+		observed.clients.Sketch().Add(ClientKey(j.Request.Client()), zone.Rejected, 0)
 	}
 	if c.Onset&zone.Full != 0 {
 		observed.warnFull(z, c.At)

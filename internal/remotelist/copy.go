@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 	"time"
 
+	"github.com/caddylimits/caddy-limits/internal/atomicfile"
 	"github.com/caddylimits/caddy-limits/internal/follow"
 	"github.com/caddylimits/caddy-limits/internal/textfile"
 )
@@ -47,23 +48,12 @@ func (l *List) readCopy() (*version, error) {
 	return &version{set, header.validators, info.ModTime(), true}, err
 }
 
-// writeCopy replaces the copy in one step, so that a crash leaves the old one or the new.
 func (l *List) writeCopy(got answer) error {
-	folder := filepath.Dir(l.config.CopyPath)
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(folder, "download-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	headerErr := json.NewEncoder(file).Encode(copyHeader{copyVersion, len(got.text.Content), got.validators})
-	_, textErr := file.WriteString(got.text.Content)
-	if err := errors.Join(headerErr, textErr, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), l.config.CopyPath)
+	return atomicfile.Write(l.config.CopyPath, func(file io.Writer) error {
+		headerErr := json.NewEncoder(file).Encode(copyHeader{copyVersion, len(got.text.Content), got.validators})
+		_, textErr := io.WriteString(file, got.text.Content)
+		return errors.Join(headerErr, textErr)
+	})
 }
 
 func (l *List) touchCopy() error { return os.Chtimes(l.config.CopyPath, time.Time{}, time.Now()) }

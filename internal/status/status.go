@@ -73,6 +73,8 @@ type List struct {
 	AgeSeconds float64 `json:"age_seconds"`
 	// NotDownloaded is set for a url= list that has had no good download, and so has no age.
 	NotDownloaded bool `json:"not_downloaded,omitempty"`
+	// Error says why the last attempt to read the list failed, if it did.
+	Error string `json:"error,omitempty"`
 }
 
 // Store is the state of the store that shared zones are in.

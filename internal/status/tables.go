@@ -90,6 +90,11 @@ func (s Server) String() string {
 		}
 		p.linef("")
 		p.table("LIST|ENTRIES|AGE", rows)
+		for _, list := range s.Lists {
+			if trouble := list.Trouble(); trouble != "" {
+				p.linef("Warning: %s: %s", list.File, trouble)
+			}
+		}
 	}
 	if rows = nil; len(s.Upstreams) > 0 {
 		for _, upstream := range s.Upstreams {

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -65,4 +66,15 @@ func (u Upstream) Paused() string {
 		return ""
 	}
 	return Number(u.Pauses) + " paused, for up to " + Span(u.LongestPauseSeconds)
+}
+
+// Trouble says in a sentence why the list is not up to date, or returns "".
+func (l List) Trouble() string {
+	switch {
+	case l.NotDownloaded:
+		return "It has never been downloaded, so its line matches no client: " + cmp.Or(l.Error, "the first download is under way") + "."
+	case l.Error != "":
+		return "The last refresh failed, so the list from " + Span(l.AgeSeconds) + " ago is in force: " + l.Error + "."
+	}
+	return ""
 }

@@ -114,6 +114,9 @@ func (k *Key) CountMissingByAddress() {
 	}
 }
 
+// IsClient reports whether the key is just the client address.
+func (k *Key) IsClient() bool { return k.isClient }
+
 // CountsMissingByAddress reports whether CountMissingByAddress had an effect.
 func (k *Key) CountsMissingByAddress() bool { return k.missingByAddress }
 
