@@ -28,6 +28,7 @@ var families = engine.Families{
 	Conn:   compileLimitConn,
 	Access: compileAccess,
 	Except: compileLimitExcept,
+	Flood:  compileLimitFlood,
 }
 
 // App holds what all sites share: zones, variables, the store, and the rules that sites inherit.

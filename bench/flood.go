@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/testrig"
@@ -79,8 +80,8 @@ func floodedServers(f flood) []server {
 }
 
 // measureFloods prints what each flood costs each server, and reports whether all went well.
-// The servers take turns, since a flood takes all of the core that it is given.
-func measureFloods(only string, duration time.Duration) (ok bool) {
+// The servers take turns, since a flood takes all of the core that it is given. A word chooses floods by name.
+func measureFloods(only, word string, duration time.Duration) (ok bool) {
 	fmt.Print("Each cell has the share of a core that the flood adds, and the median wait of other visitors.\n\n")
 	fmt.Print("| Flood | Caddy | nginx `limit_req` | HAProxy, rejecting at accept |\n|---|--:|--:|--:|\n")
 	ok = !run("floods", func(t *task) {
@@ -88,6 +89,9 @@ func measureFloods(only string, duration time.Duration) (ok bool) {
 	})
 	idle := map[string]float64{}
 	for number, f := range floods {
+		if number > 0 && !strings.Contains(f.name, word) {
+			continue
+		}
 		row := "| " + f.name + " |"
 		for _, s := range floodedServers(f) {
 			cell := ""

@@ -2,7 +2,7 @@
 // second of CPU time, and prints a Markdown table.
 //
 //	go run ./bench [-time 10s] [-rounds 1] [-only PROGRAM] [-named] [-list] [SCENARIO...]
-//	go run ./bench -floods -time 40s [-only PROGRAM]
+//	go run ./bench -floods -time 40s [-only PROGRAM] [WORD]
 //
 // A name also selects the scenarios below it: "core" runs "core/admitted" and
 // its siblings. The servers of a scenario run at the same time on one core, with
@@ -37,6 +37,12 @@ func main() {
 	flooding := flag.Bool("floods", false, "measure what floods cost, in place of the scenarios; give it -time 40s or more")
 	flag.Parse()
 
+	if *flooding {
+		if !measureFloods(*only, flag.Arg(0), *duration) {
+			os.Exit(1)
+		}
+		return
+	}
 	chosen, err := choose(flag.Args())
 	if err != nil {
 		log.Fatal(err)
@@ -49,13 +55,6 @@ func main() {
 	}
 	if runtime.GOOS != "linux" || runtime.NumCPU() < 2 {
 		log.Fatal("the benchmark needs Linux and two cores")
-	}
-
-	if *flooding {
-		if !measureFloods(*only, *duration) {
-			os.Exit(1)
-		}
-		return
 	}
 
 	fmt.Println("A ratio compares a server with the scenario's first server of the same program.")

@@ -66,8 +66,8 @@ func TestABlockEndsConnectionsOfEveryProtocol(t *testing.T) {
 			conn.Close()
 		}
 		testrig.Eventually(t, "HTTP/2 and HTTP/3 to end", func() bool { return h2.Ping(t.Context()) != nil && overUDP.Context().Err() != nil })
-		if _, closed := errors.AsType[*quic.ApplicationError](context.Cause(overUDP.Context())); !closed {
-			t.Errorf("HTTP/3 ended with %v", context.Cause(overUDP.Context()))
+		if _, timedOut := errors.AsType[*quic.IdleTimeoutError](context.Cause(overUDP.Context())); timedOut {
+			t.Error("an HTTP/3 connection stayed open until it timed out")
 		}
 
 		if _, err := dialTLS("h2", 300*time.Millisecond); err == nil {

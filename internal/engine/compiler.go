@@ -26,6 +26,7 @@ type Families struct {
 	Conn   func(*Compiler, *config.Conn, nginx.Position) (*Line, error)
 	Access func(*Compiler, *AccessList, *config.Rule, caddyhttp.MatcherSet) error
 	Except func(*Compiler, *config.Except) (*MethodException, error)
+	Flood  func(*Compiler, *config.Flood, nginx.Position) *Flood
 }
 
 // UpstreamKey is the default key of the zones that a transport declares.
@@ -151,7 +152,7 @@ func (c *Compiler) add(s *Scope, rule *config.Rule, written writtenOnce) error {
 		if err := written.add("limit_flood", rule.At); err != nil {
 			return err
 		}
-		s.Settings.Flood = c.flood(*rule.Flood, rule.At)
+		s.Settings.Flood = families.Flood(c, rule.Flood, rule.At)
 	case len(rule.Settings) > 0:
 		for name, value := range rule.Settings {
 			if err := written.add(name, rule.At); err != nil {

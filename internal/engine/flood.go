@@ -34,14 +34,9 @@ type Flood struct {
 // IsOn reports whether there is a line, and it is not "limit_flood off".
 func (f *Flood) IsOn() bool { return f != nil && f.Block != nil }
 
-func (c *Compiler) flood(written config.Flood, at nginx.Position) *Flood {
-	if written.Off {
-		return &Flood{At: at}
-	}
-	written = written.WithDefaults()
-	f := &Flood{Refusals: written.Refusals, Within: time.Duration(written.Within), Block: c.Penalty(written.Block, at), At: at}
-	f.counts = c.Engine.floodCounts(f.Refusals, clock.FromStd(f.Within))
-	return f
+// NewFlood returns a line that blocks a client once it has been refused so often within a time.
+func (c *Compiler) NewFlood(refusals int64, within time.Duration, block *Penalty, at nginx.Position) *Flood {
+	return &Flood{Refusals: refusals, Within: within, Block: block, At: at, counts: c.Engine.floodCounts(refusals, clock.FromStd(within))}
 }
 
 // floodCounts returns the zone of all limit_flood lines that have the same refusals=.

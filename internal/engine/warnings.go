@@ -31,7 +31,7 @@ func (c *Compiler) warnOfLikelyMistakes(rules, global []config.Rule) {
 		c.warnOfDroppedDeny(lines, global)
 		global = nil
 	}
-	c.warnOfIdleLines(lines, slices.ContainsFunc(global, mayDeny))
+	c.warnOfIdleLines(lines, slices.ContainsFunc(global, mayDeny) || c.Engine.LongestBlock > 0 || slices.ContainsFunc(rules, mayBlock))
 	for _, rule := range rules {
 		if rule.Location != nil {
 			c.warnOfLikelyMistakes(rule.Location.Rules, nil)
@@ -55,13 +55,18 @@ func accessLinesOf(rules []config.Rule) (lines []config.Rule) {
 
 func mayDeny(line config.Rule) bool { return line.Deny != "" || line.Include != nil }
 
+// mayBlock reports a rule from which an allow line spares its clients.
+func mayBlock(rule config.Rule) bool {
+	return len(rule.Block) > 0 || rule.Flood != nil || rule.Location != nil && slices.ContainsFunc(rule.Location.Rules, mayBlock)
+}
+
 func takesEveryone(line config.Rule) bool {
 	clients, _ := line.Access()
 	return clients == "all" && line.Match == nil
 }
 
 // warnOfIdleLines warns of a line that is never reached, and of an allow that keeps nobody out.
-func (c *Compiler) warnOfIdleLines(lines []config.Rule, denyFollows bool) {
+func (c *Compiler) warnOfIdleLines(lines []config.Rule, allowMatters bool) {
 	if last := slices.IndexFunc(lines, takesEveryone); last >= 0 && last+1 < len(lines) {
 		c.Warn(lines[last+1].Errorf("is never reached, because the line at %s decides for all clients; move it above that line", lines[last].At))
 		return
@@ -70,7 +75,7 @@ func (c *Compiler) warnOfIdleLines(lines []config.Rule, denyFollows bool) {
 	for idle > 0 && !mayDeny(lines[idle-1]) {
 		idle--
 	}
-	if !denyFollows && idle < len(lines) && !slices.ContainsFunc(lines[idle:], takesEveryone) && lines[idle].Allow != "all" {
+	if !allowMatters && idle < len(lines) && !slices.ContainsFunc(lines[idle:], takesEveryone) && lines[idle].Allow != "all" {
 		c.Warn(lines[idle].Errorf(`keeps nobody out, because a client that no line matches is allowed too; add "deny all" after it`))
 	}
 }
