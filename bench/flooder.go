@@ -30,7 +30,12 @@ func startFlooder(t *task, number int, address string, longest time.Duration) (s
 	t.must(err)
 	cmd := exec.Command("nice", self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), fmt.Sprint(flooderVariable, "=", number, " ", port, " ", int64(longest))), os.Stderr
+	output, err := cmd.StdoutPipe()
+	t.must(err)
 	t.must(cmd.Start())
+	if _, err := output.Read(make([]byte, 1)); err != nil {
+		t.Fatalf("the flooder never got an answer: %v", cmd.Wait())
+	}
 	return func() {
 		_ = cmd.Process.Kill() // Wait tells whether it had ended already
 		if _ = cmd.Wait(); cmd.ProcessState.Exited() {
@@ -63,14 +68,24 @@ func beFlooder(description string) {
 	time.Sleep(longest)
 }
 
+// reportAnswer shows the benchmark that the flood's requests reach the server's limits.
+var reportAnswer = sync.OnceFunc(func() { fmt.Println("answered") })
+
+// flooderTLS checks no certificate, since only the benchmark's own process knows it.
+func flooderTLS(protocol string) *tls.Config {
+	config := floodTLS(protocol)
+	config.InsecureSkipVerify = true
+	return config
+}
+
 func keepAlive(conn net.Conn) {
-	secure := tls.Client(conn, floodTLS("http/1.1"))
+	secure := tls.Client(conn, flooderTLS("http/1.1"))
 	for reader := bufio.NewReader(secure); exchange(secure, reader); {
 	}
 }
 
 func oneRequest(conn net.Conn) {
-	secure := tls.Client(conn, floodTLS("http/1.1"))
+	secure := tls.Client(conn, flooderTLS("http/1.1"))
 	exchange(secure, bufio.NewReader(secure))
 }
 
@@ -80,11 +95,15 @@ func exchange(conn io.Writer, reader *bufio.Reader) bool {
 		return false
 	}
 	response, err := http.ReadResponse(reader, nil)
-	return err == nil && response.Body.Close() == nil
+	if err != nil {
+		return false
+	}
+	reportAnswer()
+	return response.Body.Close() == nil
 }
 
 func manyStreams(conn net.Conn) {
-	secure := tls.Client(conn, floodTLS("h2"))
+	secure := tls.Client(conn, flooderTLS("h2"))
 	if secure.Handshake() != nil {
 		return
 	}
@@ -98,6 +117,7 @@ func manyStreams(conn net.Conn) {
 			for client.CanTakeNewRequest() {
 				request, _ := http.NewRequest(http.MethodGet, "https://localhost/", nil) // the URL is fixed
 				if response, err := client.RoundTrip(request); err == nil {
+					reportAnswer()
 					response.Body.Close()
 				}
 			}
@@ -128,7 +148,7 @@ func neverWait() func(net.Conn) {
 func clientHello() []byte {
 	client, server := net.Pipe()
 	defer server.Close()
-	go tls.Client(client, floodTLS("http/1.1")).Handshake() //nolint:errcheck // it ends with the pipe
+	go tls.Client(client, flooderTLS("http/1.1")).Handshake() //nolint:errcheck // it ends with the pipe
 	hello := make([]byte, 4096)
 	n, _ := server.Read(hello) // a pipe gives one write whole
 	return hello[:n]
