@@ -77,24 +77,20 @@ func checkFolding() error {
 
 // checkRouteGroups looks that a request takes a group of routes once, and again after ForgetRouteGroups.
 func checkRouteGroups() error {
-	taken := 0
-	route := caddyhttp.Route{Group: "probe", MatcherSets: caddyhttp.MatcherSets{{countingMatcher{&taken}}}}
-	handler := route.Compile(caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil }))
+	passedOver := 0
+	route := caddyhttp.Route{Group: "probe", Terminal: true}
+	handler := route.Compile(caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error {
+		passedOver++
+		return nil
+	}))
 	r := caddyhttp.PrepareRequest(&http.Request{URL: new(url.URL)}, caddy.NewReplacer(), nil, nil)
 	for _, ctx := range []context.Context{r.Context(), r.Context(), ForgetRouteGroups(r.Context())} {
 		if err := handler.ServeHTTP(nil, r.WithContext(ctx)); err != nil {
 			return err
 		}
 	}
-	if taken != 2 {
+	if passedOver != 1 {
 		return errors.New("a request cannot be routed a second time")
 	}
 	return nil
-}
-
-type countingMatcher struct{ calls *int }
-
-func (m countingMatcher) MatchWithError(*http.Request) (bool, error) {
-	*m.calls++
-	return true, nil
 }
