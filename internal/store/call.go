@@ -157,7 +157,7 @@ func (p *pipeline) shrinkable() []*zone.Zone {
 
 // call runs the script once.
 func (p *pipeline) call(jobs []*job) (reply, error) {
-	link, client, limit := p.link, *p.link.client.Load(), p.link.callTimeout()
+	link, client, limit := p.link, p.link.clients.Load().decisions, p.link.callTimeout()
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	p.dropLostRefunds(jobs)

@@ -31,6 +31,17 @@ func clientOptions(s *storeconfig.Settings) rueidis.ClientOption {
 	}
 }
 
+// clients are a link's connections. A client is quickest while it has one command at a time, as a
+// single pipeline gives it, so other commands then have a client of their own.
+type clients struct{ decisions, chores rueidis.Client }
+
+func (c *clients) close() {
+	c.decisions.Close()
+	if c.chores != c.decisions {
+		c.chores.Close()
+	}
+}
+
 func (l *Link) keepConnected() {
 	var started int32
 	for working := (time.Time{}); ; {
@@ -50,15 +61,15 @@ func (l *Link) keepConnected() {
 		select {
 		case <-time.After(probeEvery):
 		case <-l.stopped:
-			if client := l.client.Load(); client != nil {
-				(*client).Close()
+			if current := l.clients.Load(); current != nil {
+				current.close()
 			}
 			return
 		}
 	}
 }
 
-// dial replaces the client, and finds out how many pipelines the store needs.
+// dial replaces the clients, and finds out how many pipelines the store needs.
 func (l *Link) dial() error {
 	options := l.options
 	options.InitAddress = slices.Clone(options.InitAddress)
@@ -73,8 +84,17 @@ func (l *Link) dial() error {
 		client.Close()
 		return err
 	}
-	if old := l.client.Swap(&client); old != nil {
-		time.AfterFunc(l.callTimeout(), (*old).Close) // its calls are over by then
+	fresh := &clients{decisions: client, chores: client}
+	if !sharded {
+		options.InitAddress, options.AlwaysPipelining = slices.Clone(l.options.InitAddress), true
+		fresh.chores, err = rueidis.NewClient(options)
+		if err != nil {
+			client.Close()
+			return err
+		}
+	}
+	if old := l.clients.Swap(fresh); old != nil {
+		time.AfterFunc(l.callTimeout(), old.close) // their calls are over by then
 	}
 	if sharded {
 		l.width.Store(int32(partitions))
@@ -109,7 +129,7 @@ func (l *Link) do(ctx context.Context, commands func(context.Context, rueidis.Cl
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.callTimeout())
 	defer cancel()
-	if err := commands(ctx, *l.client.Load()); err != nil {
+	if err := commands(ctx, l.clients.Load().chores); err != nil {
 		return l.withoutSecrets(err)
 	}
 	return nil

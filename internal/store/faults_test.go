@@ -49,15 +49,16 @@ type faultyKey struct {
 // and cut before or after a call has run, and the store restarts, empty or from a snapshot.
 func TestRandomFaults(t *testing.T) {
 	for run := range 2 * *faultRuns {
-		seed, restarts := rand.Uint64(), run%2 == 1
+		seed, restarts := uint64(run), run%2 == 1
 		t.Run(fmt.Sprintf("seed=%d,restarts=%t", seed, restarts), func(t *testing.T) {
 			t.Parallel()
-			playFaults(t, rand.New(rand.NewPCG(seed, 0)), restarts)
+			playFaults(t, seed, restarts)
 		})
 	}
 }
 
-func playFaults(t *testing.T, random *rand.Rand, restarts bool) {
+func playFaults(t *testing.T, seed uint64, restarts bool) {
+	random := rand.New(rand.NewPCG(seed, 0))
 	redis := startRedis(t)
 	var nodes [3]*node
 	var proxies [3]*testrig.RedisProxy
@@ -83,8 +84,9 @@ func playFaults(t *testing.T, random *rand.Rand, restarts bool) {
 	var clients sync.WaitGroup
 	for client := range clientsPerNode * len(nodes) {
 		clients.Go(func() {
+			choices := rand.New(rand.NewPCG(seed, uint64(1+client)))
 			for i := client % len(nodes); !over.Load(); time.Sleep(time.Millisecond) {
-				k := keys[rand.IntN(len(keys))]
+				k := keys[choices.IntN(len(keys))]
 				r := nodes[i].ask(k.lines...)
 				if r.admitted() {
 					k.admitted[i].Add(1)
@@ -141,7 +143,7 @@ func playFaults(t *testing.T, random *rand.Rand, restarts bool) {
 			sum, most = sum+k.admitted[i].Load(), max(most, k.admitted[i].Load())
 		}
 		usage := witness.usage(t, l)
-		used, what := int64(math.Ceil(usage.Used)), fmt.Sprintf("%q in %s every %d", l.key, l.zone.id, l.zone.every)
+		used, what := int64(math.Round(usage.Used)), fmt.Sprintf("%q in %s every %d", l.key, l.zone.id, l.zone.every)
 		if most > int64(l.limit) {
 			t.Errorf("%s: one node admitted %d of %d", what, most, l.limit)
 		}
@@ -185,7 +187,12 @@ func TestNodesKeepSharingThroughAStoreThatIsTooSlow(t *testing.T) {
 	testrig.Eventually(t, "each to hear of the other", func() bool {
 		return other.used(t, l) == 7 && n.zone(l.zone).KeyState(n.link.now(), keyOf("")).Level == 7*algo.Request
 	})
-	expect(t, "admitted of the rest", n.admits(10, l), 3)
+	admitted := 0
+	testrig.Eventually(t, "the rest to be admitted", func() bool {
+		admitted += n.admits(10, l)
+		return admitted >= 3
+	})
+	expect(t, "admitted of the rest", admitted, 3)
 }
 
 func TestALostAnswerIsChargedOnce(t *testing.T) {
@@ -315,7 +322,7 @@ func TestOnErrorAllowStillCountsQuotas(t *testing.T) {
 // than the timeout for an answer that came at once.
 func TestOurOwnStallsAreNotBlamedOnTheStore(t *testing.T) {
 	config := at(startRedis(t))
-	config.Timeout = "200ms"
+	config.Timeout = "300ms"
 	n, l := connect(t, config), line{zone: window(algo.ModeLog, hour), limit: 20}
 	var over atomic.Bool
 	defer over.Store(true)

@@ -30,7 +30,7 @@ type Link struct {
 	timeLimit atomic.Int64
 	logger    atomic.Pointer[zap.Logger]
 
-	client    atomic.Pointer[rueidis.Client]
+	clients   atomic.Pointer[clients]
 	pipelines [partitions]pipeline
 	// width is how many pipelines are in use: none until the first connection, one for a single
 	// server, and all for a sharded store.

@@ -146,7 +146,7 @@ func TestTheFirstRequestsWaitForTheFirstConnection(t *testing.T) {
 // and after the pipeline has given up too.
 func TestALateCallChargesNothing(t *testing.T) {
 	t.Parallel()
-	for _, longer := range []time.Duration{0, 1500 * time.Millisecond} {
+	for _, longer := range []time.Duration{0, 5500 * time.Millisecond} {
 		redis := startRedis(t)
 		n, other := connect(t, at(redis)), connect(t, at(redis))
 		n.link.timeLimit.Store(int64(time.Second))

@@ -163,7 +163,15 @@ func (p *pipeline) take() (jobs []*job, probe bool) {
 
 	p.beginRestores(restores)
 	p.taken = slices.DeleteFunc(p.taken, p.forward)
-	jobs = p.link.tallies.takeDue(p, due, p.jobs[:0])
+	// Late decisions are undone first, or a tally's answer would bring their charges into the mirror.
+	jobs = p.jobs[:0]
+	p.taken = slices.DeleteFunc(p.taken, func(j *job) bool {
+		if j.ops[0].undoes {
+			jobs = append(jobs, j)
+		}
+		return j.ops[0].undoes
+	})
+	jobs = p.link.tallies.takeDue(p, due, jobs)
 	clear(due)
 	for _, j := range p.taken {
 		for i := range j.ops {

@@ -33,8 +33,9 @@ var noon = clock.Time(time.Date(2027, time.March, 27, 12, 0, 0, 0, time.UTC).Uni
 // node is one Caddy's use of a store. Its zones are its own copies of the specs that it is shown.
 type node struct {
 	*Ledger
-	logs  *observer.ObservedLogs
-	zones sync.Map // *spec to *zone.Zone
+	logs    *observer.ObservedLogs
+	zones   sync.Map // *spec to *zone.Zone
+	opening sync.Mutex
 	// states lets specs of one ID share what they remember, as after a reload.
 	states sync.Map
 	// inMemory nodes share nothing.
@@ -174,14 +175,19 @@ func (n *node) zone(s *spec) *zone.Zone {
 	if known, ok := n.zones.Load(s); ok {
 		return known.(*zone.Zone)
 	}
+	n.opening.Lock()
+	defer n.opening.Unlock()
+	if known, ok := n.zones.Load(s); ok {
+		return known.(*zone.Zone)
+	}
 	state, _ := n.states.LoadOrStore(s.id, zone.NewState(s.kind, s.size))
 	z := &zone.Zone{
 		State: state.(*zone.State), Name: s.id, ID: s.id, Size: s.size, Window: s.window, NearPercent: 80,
 		Shared: !s.local && !n.inMemory, SyncEvery: s.every, Rate: s.rate, Tiered: s.tiered, Named: s.named,
 	}
 	z.Open(n.link.now())
-	known, _ := n.zones.LoadOrStore(s, z)
-	return known.(*zone.Zone)
+	n.zones.Store(s, z)
+	return z
 }
 
 // inMemory returns a node that has no store.

@@ -87,7 +87,7 @@ func (l *Link) scanUntil(deadline time.Time, z *zone.Zone, v verb, visit func(*j
 
 // scanServers returns a client for each server that may hold keys.
 func (l *Link) scanServers() []rueidis.Client {
-	client := *l.client.Load()
+	client := l.clients.Load().chores
 	if client.Mode() != rueidis.ClientModeCluster {
 		return []rueidis.Client{client}
 	}

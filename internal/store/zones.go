@@ -105,7 +105,9 @@ func (l *Link) share(z *zone.Zone) bool {
 		return true
 	}
 	shared, local := z.Declarations()
-	if len(shared) != 1 || len(local) > 0 || !entry.copying.TryLock() {
+	// A mirror that two configs declare may still have charges on their way through the old one's link.
+	inReload := len(local) > 0 || (len(shared) > 1 && z.Origin() == zone.Mirrored)
+	if len(shared) == 0 || inReload || !entry.copying.TryLock() {
 		return false
 	}
 	defer entry.copying.Unlock()
@@ -130,14 +132,8 @@ func (l *Link) unshareZones() <-chan struct{} {
 		case len(shared) > 0:
 		case len(local) == 0 || entry.state.Origin() != zone.Mirrored:
 			l.zones.all.Delete(entry.state)
-		case entry.copying.TryLock():
-			entry.shared.Store(false)
-			l.copies.Add(1)
-			copies.Go(func() {
-				defer l.copies.Add(-1)
-				defer entry.copying.Unlock()
-				l.copyBack(local[0])
-			})
+		default:
+			copies.Go(func() { l.unshare(entry) })
 		}
 	}
 	done := make(chan struct{})
@@ -148,11 +144,21 @@ func (l *Link) unshareZones() <-chan struct{} {
 	return done
 }
 
-// copyBack adds to a zone what the other nodes have counted. If it fails, it is tried again later.
-func (l *Link) copyBack(z *zone.Zone) {
+// unshare adds to a zone what the other nodes have counted. If it fails, it is tried again later.
+func (l *Link) unshare(entry *sharedZone) {
+	l.copies.Add(1)
+	defer l.copies.Add(-1)
+	entry.copying.Lock()
+	defer entry.copying.Unlock()
+	shared, local := entry.state.Declarations()
+	if len(shared) > 0 || len(local) == 0 || entry.state.Origin() != zone.Mirrored {
+		return
+	}
+	entry.shared.Store(false)
 	if l.checkUp() != nil {
 		return
 	}
+	z := local[0]
 	// The zone is in use, and what it admits from here on must stay on top of the store's counts.
 	known := map[table.Key]algo.Level{}
 	for _, key := range z.Keys() {
