@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"github.com/quic-go/quic-go/http3"
 )
 
@@ -21,11 +22,12 @@ const (
 	packetWrappers   privateField[caddyhttp.Server, []caddy.PacketConnWrapper] = "packetConnWrappers"
 	http3Server      privateField[caddyhttp.Server, *http3.Server]             = "h3server"
 	routeMiddleware  privateField[caddyhttp.Route, []caddyhttp.Middleware]     = "middleware"
+	dialErrorCause   privateField[reverseproxy.DialError, error]               = "error"
 )
 
 func checkPrivateFields() error {
 	if err := cmp.Or(primaryChain.check(), errorChain.check(), listenerWrappers.check(), packetWrappers.check(),
-		http3Server.check(), routeMiddleware.check()); err != nil {
+		http3Server.check(), routeMiddleware.check(), dialErrorCause.check()); err != nil {
 		return err
 	}
 	return checkReplacingHandlers()
@@ -42,4 +44,12 @@ func (name privateField[S, T]) check() error {
 // of returns the field. Check must have passed.
 func (name privateField[S, T]) of(owner *S) *T {
 	return (*T)(reflect.ValueOf(owner).Elem().FieldByName(string(name)).Addr().UnsafePointer())
+}
+
+// DialError marks an error as a failure to connect, after which reverse_proxy may try another
+// upstream. The oldest supported Caddy has no function for that.
+func DialError(cause error) error {
+	var marked reverseproxy.DialError
+	*dialErrorCause.of(&marked) = cause
+	return marked
 }

@@ -144,7 +144,7 @@ func (CGITransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	dialer := net.Dialer{Timeout: p.connectTimeout.of(req)}
 	conn, err := dialer.DialContext(r.Context(), server.Network, server.Address)
 	if err != nil {
-		return nil, reverseproxy.NewDialError(err)
+		return nil, caddycompat.DialError(err)
 	}
 	return gateway.Call{
 		Protocol: p.gateway, Params: req.upstream.params, SendTimeout: p.sendTimeout.of(req), ReadTimeout: p.readTimeout.of(req),
