@@ -35,6 +35,9 @@ func TestViewersAreNotLimitedByAddress(t *testing.T) {
 		allowed("limits_dashboard /limits"),
 		"rewrite /alias /limits",
 		block("handle_path /admin/*", "limit_req zone=inner key=all rate=1r/d\n"+allowed("limits_dashboard /limits")+"\nreverse_proxy {$BACKEND}"),
+		block("handle /status", "rewrite * /inner\n"+allowed("limits_dashboard /inner")),
+		block("location /files", "deny all"), // with file_server, this puts hooks around handle_path
+		"file_server /files/*",
 		"@named header X-Page limits",
 		block("handle @named", allowed("limits_dashboard")),
 		// These seem to be for a dashboard, and are not.
@@ -48,7 +51,8 @@ func TestViewersAreNotLimitedByAddress(t *testing.T) {
 	viewAll := func() {
 		t.Helper()
 		for _, r := range []testrig.Request{
-			visit(viewer, "/limits"), visit(viewer, "/LIMITS?period=day"), visit(viewer, "/alias"), visit(viewer, "/admin/limits"), visit(viewer, "/any", "X-Page: limits"),
+			visit(viewer, "/limits"), visit(viewer, "/LIMITS?period=day"), visit(viewer, "/alias"), visit(viewer, "/status"),
+			visit(viewer, "/admin/limits"), visit(viewer, "/any", "X-Page: limits"),
 		} {
 			if got := caddy.Expect(r, 200, 200, 200); !strings.Contains(got.Body, "Caddy limits") || len(got.Header.Values("X-Once")) != 1 {
 				t.Errorf("%s: got %v and %.50q", r.Target, got.Header, got.Body)

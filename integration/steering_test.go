@@ -56,7 +56,7 @@ func TestCommandsShowAndSteer(t *testing.T) {
 
 	expectPrinted(t, limits("status"), `^req +req +1r/d +4 +0 +3 +2 +.* of 10 MiB +0$`, `^conn +conn +0 in progress`)
 	expectPrinted(t, limits("status --json"), `"rejected": 3,`)
-	expectPrinted(t, limits("top req"), `last hour:\n.*\n2001:db8::/64 +0 +3\n\n`, `\(2 of 2\):\n.*\n2001:db8::/64 +3 of 3 +over its limit\n192.0.2.1 +1$`)
+	expectPrinted(t, limits("top req"), `last hour:\n.*\n2001:db8::/64 +0 +3\n\n`, `\(2 of 2\):\n.*\n2001:db8::/64 +3 of 3 +over its limit\n192.0.2.1 +1 of 3$`)
 	if top := topOf(t, caddy, "req", "-n", "1", "--period", "day"); len(top.Used.Keys) != 1 || top.Used.Total != 2 || top.Limited[0].Rejected != 3 {
 		t.Errorf("the top is %+v", top)
 	}

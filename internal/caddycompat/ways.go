@@ -119,8 +119,15 @@ func (w Way) Lookout(goal Way) RequestTest {
 
 func sameGroup(a, b *caddyhttp.Route) bool { return a.Group != "" && a.Group == b.Group }
 
+// earlierRewrite is a rewrite that a request may meet on its way.
+type earlierRewrite struct {
+	uri     string
+	applies RequestTest
+}
+
 func lookoutFor(steps []step) RequestTest {
-	var needed, notTaken, aliases []RequestTest
+	var needed, notTaken []RequestTest
+	var rewrites []earlierRewrite
 	stripped := false
 	for _, s := range steps {
 		for _, earlier := range s.routes[:s.index] {
@@ -131,21 +138,27 @@ func lookoutFor(steps []step) RequestTest {
 				})
 			}
 			for _, handler := range earlier.Handlers {
-				change, rewrites := unhooked(handler).(*rewrite.Rewrite)
-				stripped = stripped || rewrites && change.StripPathPrefix != ""
-				if rewrites && len(needed) == 0 && leadsTo(change.URI, s.route()) {
-					aliases = append(aliases, testOf(earlier.MatcherSets, stripped))
+				if change, ok := unhooked(handler).(*rewrite.Rewrite); ok {
+					rewrites = append(rewrites, earlierRewrite{change.URI, testOf(earlier.MatcherSets, stripped)})
+					stripped = stripped || change.StripPathPrefix != ""
 				}
 			}
 		}
-		if sets := s.route().MatcherSets; !takesAll(sets) {
-			needed = append(needed, testOf(sets, stripped))
+		if takesAll(s.route().MatcherSets) {
+			continue
 		}
+		alternatives := []RequestTest{testOf(s.route().MatcherSets, stripped)}
+		for _, change := range rewrites {
+			if leadsTo(change.uri, s.route()) {
+				alternatives = append(alternatives, change.applies)
+			}
+		}
+		needed = append(needed, AnyOf(alternatives))
 	}
 	if len(needed) == 0 { // the goal gets what other routes leave
 		needed = notTaken
 	}
-	return AnyOf(append(aliases, allOf(needed)))
+	return allOf(needed)
 }
 
 func takesAll(sets caddyhttp.MatcherSets) bool {

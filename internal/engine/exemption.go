@@ -45,7 +45,7 @@ const (
 // ExemptState gives the copy of a request a state that no limit applies to. End it with Close.
 func (e *Engine) ExemptState(r *http.Request) *RequestState {
 	s, _ := e.StateOf(r)
-	s.exemption, s.tallied = exempt, true
+	s.exemption, s.tallied, s.lookedForProxy = exempt, true, true
 	return s
 }
 
