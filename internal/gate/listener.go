@@ -3,7 +3,6 @@ package gate
 import (
 	"net"
 	"sync"
-	"time"
 )
 
 // Wrap returns a listener that keeps back the connections of blocked clients. It hands on the
@@ -49,22 +48,11 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-// forward accepts connections until the listener is closed.
-//
-// Waking up for a connection costs more than turning it away. So while blocked clients connect
-// often, it lets their connections gather for a moment whenever it has caught up with them.
 func (l *listener) forward() {
-	const caughtUp, gathering = 50 * time.Microsecond, time.Millisecond
 	for {
-		asked := time.Now()
 		conn, err := l.Listener.Accept()
-		waited := time.Since(asked)
-		if err != nil || l.admit(conn) {
-			if !l.deliver(arrival{conn, err}) {
-				return
-			}
-		} else if caughtUp < waited && waited < gathering {
-			time.Sleep(gathering)
+		if (err != nil || l.admit(conn)) && !l.deliver(arrival{conn, err}) {
+			return
 		}
 	}
 }
