@@ -2,6 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"path"
 	"strings"
@@ -39,6 +42,43 @@ func outcome(r testrig.Response) string {
 	return fmt.Sprint(r.Status, " ", r.Body)
 }
 
+// startReportingBackend starts a backend whose answer tells the target, and all else that it received.
+func startReportingBackend(t *testing.T) (addr string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Header.Del("Accept-Encoding") // as documented, Caddy asks for gzip if the client names no encoding
+		w.Header().Set("X-Backend-Saw", r.RequestURI)
+		w.Header().Set("X-Backend-Got", fmt.Sprintf("%s for %s with %q and %s", r.Method, r.Host, body, siteHeaders(r.Header)))
+		w.Header().Set("X-From-Backend", "yes")
+		w.Header().Set("Set-Cookie", "a=1; Path=/")
+		fmt.Fprint(w, "ok")
+	}))
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+// siteHeaders lists the headers, less those that belong to the connection, the server or the clock.
+func siteHeaders(header http.Header) string {
+	header = header.Clone()
+	for _, name := range strings.Fields("Accept-Ranges Connection Content-Length Date Etag Last-Modified Retry-After Server Vary Via") {
+		header.Del(name)
+	}
+	if header.Get("Expires") != "" {
+		header.Set("Expires", "a time")
+	}
+	return fmt.Sprint(header)
+}
+
+// headersOf returns an answer's headers, which hold what the backend received if one answered.
+// Where nginx made up the page, Caddy's is of another type.
+func headersOf(r, fromNginx testrig.Response) string {
+	header := r.Header.Clone()
+	if strings.HasPrefix(fromNginx.Body, "<html>") {
+		header.Del("Content-Type")
+	}
+	return siteHeaders(header)
+}
+
 // servedFrom names the file or the backend's resource that a request was given, if any.
 func servedFrom(r testrig.Response) string {
 	if r.Status/100 != 2 {
@@ -53,7 +93,7 @@ func servedFrom(r testrig.Response) string {
 
 // TestMigratedSitesAnswerAsNginx gives random servers, with maps, scripts, fallbacks, passwords
 // and error pages, to nginx and through migrate to Caddy. Ordinary requests must get the same
-// answers. A disguised path may be refused where nginx serves it, but never the other way round.
+// answers and headers, and reach the backend alike. A disguised path may be refused where nginx serves it, but never the other way round.
 func TestMigratedSitesAnswerAsNginx(t *testing.T) {
 	t.Parallel()
 	first := sizeFromEnv(t, "CADDY_LIMITS_MIGRATE_FIRST", 1)
@@ -67,6 +107,7 @@ func TestMigratedSitesAnswerAsNginx(t *testing.T) {
 			if g.plain {
 				conf = head + strings.Join(servers, "")
 			}
+			conf = strings.ReplaceAll(conf, "{$BACKEND}", startReportingBackend(t))
 			nginx := testrig.StartNginx(t, testrig.Config{Text: testrig.NginxConf(conf), Files: siteFiles()})
 			caddy, out := startMigrated(t, conf, siteFiles(), 0)
 			for i, server := range servers {
@@ -86,6 +127,9 @@ func compareSite(g *siteGenerator, host string, nginx, caddy testrig.Client) str
 		want, got := nginx.Do(request), caddy.Do(request)
 		if outcome(got) != outcome(want) {
 			return fmt.Sprintf("request %d, %+v: nginx %s, Caddy %s", i, request, outcome(want), outcome(got))
+		}
+		if a, b := headersOf(want, want), headersOf(got, want); a != b {
+			return fmt.Sprintf("request %d, %+v: both %s, with\nnginx %s\nCaddy %s", i, request, outcome(want), a, b)
 		}
 	}
 	for i := range disguised {

@@ -110,6 +110,17 @@ func (g *siteGenerator) password() string {
 	return g.maybeOneOf(12, "auth_basic staff; auth_basic_user_file users;", "auth_basic off;") + g.maybeOneOf(12, "satisfy any;", "satisfy all;")
 }
 
+// headers returns lines that change a response's headers, or what the backend receives.
+func (g *siteGenerator) headers() string {
+	return g.maybeOneOf(4, "add_header X-Frame-Options DENY;", "add_header X-Seen $uri always;", `add_header X-Arg "$arg_k" always; add_header X-Status $status;`,
+		"add_header X-From-Backend again;", "add_header Cache-Control public;") +
+		g.maybeOneOf(10, "expires 1h;", "expires -1;", "expires off;") +
+		g.maybeOneOf(10, "charset utf-8;", "default_type application/octet-stream;", "types { text/css txt; }", "types { }") +
+		g.maybeOneOf(4, "proxy_set_header Host $host;", "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;",
+			"proxy_set_header X-Real-IP $remote_addr; proxy_set_header X-Uri $uri$is_args$args;", `proxy_set_header User-Agent "";`, "proxy_set_header X-Site $server_name;") +
+		g.maybeOneOf(10, "proxy_hide_header X-From-Backend;", "proxy_pass_request_headers off;", "proxy_cookie_path / /shop/;")
+}
+
 func (g *siteGenerator) errorPages() string {
 	return pick(g.generator,
 		"error_page 404 /err/page.html;", "error_page 403 429 503 /err/x.txt;", "error_page 404 = @app;", "error_page 403 418 @file;",
@@ -117,13 +128,13 @@ func (g *siteGenerator) errorPages() string {
 }
 
 func (g *siteGenerator) server() string {
-	text := g.maybe(2, g.limits) + g.password() + g.maybe(5, g.errorPages)
+	text := g.maybe(2, g.limits) + g.password() + g.maybe(5, g.errorPages) + g.headers()
 	if !g.plain {
 		text += g.maybeOneOf(2, "set $chosen $binary_remote_addr;") + g.maybeOneOf(3, "index index.php index.html;") + g.maybe(3, func() string { return g.script(true) })
 	}
 	g.breaks = strings.Contains(text, "break;")
 	text += g.locations("", 1+g.IntN(6))
-	text += block("location @app", g.maybe(2, g.limits)+g.password()+"proxy_pass http://{$BACKEND};")
+	text += block("location @app", g.maybe(2, g.limits)+g.password()+g.headers()+"proxy_pass http://{$BACKEND};")
 	return text + block("location @file", g.maybe(3, g.limits)+pick(g.generator, "rewrite ^ /err/x.txt break;", "return 202 named;", "try_files /b/x.txt =404;"))
 }
 
@@ -194,7 +205,7 @@ func (g *siteGenerator) locations(parent string, n int) (text string) {
 }
 
 func (g *siteGenerator) location(head string) string {
-	text := g.maybe(2, g.limits) + g.password() + g.maybe(15, g.errorPages)
+	text := g.maybe(2, g.limits) + g.password() + g.maybe(15, g.errorPages) + g.headers()
 	text += g.maybe(10, func() string { return block("limit_except GET", g.access()) })
 	isFolder := !g.breaks && strings.HasPrefix(head, "/") && strings.HasSuffix(head, "/")
 	if isFolder && g.oneIn(8) {
@@ -227,6 +238,9 @@ func (g *siteGenerator) siteRequest(host string) testrig.Request {
 	request := testrig.Request{
 		Method: pick(g.generator, "GET", "GET", "GET", "POST"), Host: host, Target: target + pick(g.generator, "", "", "?k=1"),
 		Header: []string{fmt.Sprint("X-Forwarded-For: 192.0.2.", g.IntN(5)), "User-Agent: " + pick(g.generator, "browser", "browser", "a-Bot")},
+	}
+	if request.Method == "POST" {
+		request.Body = "a=1"
 	}
 	if g.oneIn(3) {
 		request.Header = append(request.Header, "Authorization: Basic "+pick(g.generator, "dGVzdDp0ZXN0", "dGVzdDp0ZXN0", "dGVzdDpub3Bl"))
