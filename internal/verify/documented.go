@@ -54,26 +54,26 @@ var documented = []struct {
 	{"Caddy passes TRACE and CONNECT on.", func(o observation) bool {
 		return o.want.status == http.StatusMethodNotAllowed && (o.request.Method == "TRACE" || o.request.Method == "CONNECT")
 	}},
-	{"A folder with no index file gets 404, not 403.", func(o observation) bool {
+	{"A plain file_server answers 404, not 403, for a folder with no index file.", func(o observation) bool {
 		return o.statuses(http.StatusForbidden, http.StatusNotFound) && strings.HasSuffix(o.request.Path(), "/")
 	}},
-	{"The redirect that adds a slash may be 308.", func(o observation) bool {
+	{"A plain file_server adds a slash with 308, not 301.", func(o observation) bool {
 		return o.statuses(http.StatusMovedPermanently, http.StatusPermanentRedirect) &&
 			strings.HasSuffix(o.want.header.Get("Location"), o.got.header.Get("Location")) && strings.Contains(o.got.header.Get("Location"), o.request.Path()+"/")
 	}},
-	{"Caddy sends a backend X-Forwarded-For, -Host and -Proto, and asks it for gzip.", func(o observation) bool {
+	{"Caddy asks a backend for gzip if the client names no encoding.", func(o observation) bool {
+		return o.added(aspectBackendHeader, "Accept-Encoding")
+	}},
+	{"A rewritten path has its slashes merged again.", func(o observation) bool {
+		return o.aspect == aspectRequest && !strings.Contains(o.request.Target, "//") && strings.ReplaceAll(o.nginx, "//", "/") == o.caddy
+	}},
+	{"A plain reverse_proxy sets X-Forwarded-For, -Host and -Proto.", func(o observation) bool {
 		name := strings.TrimPrefix(strings.ReplaceAll(o.aspect, "earlier ", ""), aspectBackendHeader)
 		clientsOwn := strings.HasPrefix(name, "X-Forwarded-") && o.nginx != "" && o.caddy != "" && o.nginx == o.request.Get(name)
-		return clientsOwn || o.added(aspectBackendHeader, "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Accept-Encoding")
+		return clientsOwn || o.added(aspectBackendHeader, "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto")
 	}},
 	{"stub_status answers 501.", func(o observation) bool {
 		return o.got.status == http.StatusNotImplemented && o.place.Own("stub_status") != nil && (o.want.status == http.StatusOK || o.want.status == http.StatusMethodNotAllowed)
-	}},
-	{"expires sets only Cache-Control.", func(o observation) bool {
-		return o.aspect == aspectHeader+"Expires" && o.caddy == "" && o.got.header.Get("Cache-Control") != ""
-	}},
-	{"An oversized body is refused as the backend reads it.", func(o observation) bool {
-		return o.want.status == http.StatusRequestEntityTooLarge && o.aspect == aspectBackend
 	}},
 }
 

@@ -17,13 +17,29 @@ func Read(name, input, confDir, stockDir string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	statements, err := complete(src.Statements, stockDir)
+	statements, err := complete(withUsualTypes(src.Statements), stockDir)
 	if err != nil {
 		return nil, err
 	}
 	c := New(statements)
 	c.Resolve = src.DataFile
 	return c, nil
+}
+
+// withUsualTypes gives a part of a configuration what the nginx.conf around it usually has.
+func withUsualTypes(statements []nginx.Statement) []nginx.Statement {
+	if !slices.ContainsFunc(statements, named("server", "location")) {
+		return statements
+	}
+	for _, usual := range []nginx.Statement{
+		{Name: "types", Block: []nginx.Statement{{Name: source.StandardParams}}},
+		{Name: "default_type", Args: []string{"application/octet-stream"}},
+	} {
+		if usual.At = statements[0].At; !slices.ContainsFunc(statements, named(usual.Name)) {
+			statements = append(statements, usual)
+		}
+	}
+	return statements
 }
 
 // complete leaves only statements that nginx can read. Where a stock file is missing, package source
@@ -41,8 +57,10 @@ func complete(statements []nginx.Statement, stockDir string) ([]nginx.Statement,
 			lines, err = readStock(s, filepath.Join(stockDir, "mime.types"))
 		case strings.HasSuffix(s.Name, "_param") && slices.Equal(s.Args, []string{source.StandardParams}):
 			lines, err = readStock(s, filepath.Join(stockDir, s.Name+"s"))
-			// Some builds' files have a parameter that package source adds itself.
-			lines = slices.DeleteFunc(lines, func(line nginx.Statement) bool { return len(line.Args) > 0 && line.Args[0] == "REMOTE_USER" })
+			// These two are a distribution's additions, which the missing file need not have had.
+			lines = slices.DeleteFunc(lines, func(line nginx.Statement) bool {
+				return len(line.Args) > 0 && (line.Args[0] == "REMOTE_USER" || line.Args[0] == "HTTP_HOST")
+			})
 		case isAssumedRepeat(s, statements):
 			continue
 		case s.Block != nil:

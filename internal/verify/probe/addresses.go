@@ -13,7 +13,7 @@ import (
 var stranger = netip.MustParseAddr("198.51.100.77")
 
 // mostEntries bounds the lines of one access list or table for which requests are made.
-const mostEntries = 10_000
+const mostEntries = 20_000
 
 // span reads an address, a CIDR range, or a geo's first-last range.
 func span(text string) (first, last netip.Addr, ok bool) {
@@ -193,7 +193,7 @@ func (p *Plan) trustedProxies(server *nginxconf.Node) {
 		for _, line := range thin(place.Inherited("set_real_ip_from"), 50) {
 			for _, peer := range edges(line.Arg(0), true) {
 				r := usual
-				r.Client, r.Forwarded, r.For = peer, isTrusted(place, peer), line.At
+				r.Client, r.For = peer, line.At
 				p.add(r)
 			}
 		}

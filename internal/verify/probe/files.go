@@ -109,7 +109,7 @@ func (p *Plan) addFile(place *nginxconf.Node, requested, host string) {
 // still become a folder.
 func (p *Plan) hasFileAbove(file string) bool {
 	for folder := path.Dir(file); len(folder) > 1; folder = path.Dir(folder) {
-		if p.files[folder] && (path.Ext(folder) != "" || strings.HasSuffix(file, "/a/b")) {
+		if p.files[folder] && (strings.LastIndex(path.Base(folder), ".") > 0 || strings.HasSuffix(file, "/a/b")) {
 			return true
 		}
 	}

@@ -51,6 +51,7 @@ func (p *Plan) add(requests ...Request) {
 			continue
 		}
 		p.served[r.For] = true
+		r.Forwarded = r.Get(realIPHeader(r.Place)) != "" && isTrusted(r.Place, r.Client)
 		key := fmt.Sprint(r.Socket, r.Client, r.Method, r.Host, r.Target, r.Header, r.BodySize, r.Chunked, r.BackendStatus)
 		if i, ok := p.seen[key]; ok {
 			p.Requests[i].ForLimits = p.Requests[i].ForLimits || r.ForLimits
@@ -253,7 +254,6 @@ func (p *Plan) AddLogged(logged Logged) {
 	for _, field := range logged.Header {
 		r = r.WithHeader(field.Name, field.Value)
 	}
-	r.Forwarded = isTrusted(r.Place, r.Client) && r.Get(realIPHeader(r.Place)) != ""
 	r.Odd = isOdd(r.Path())
 	p.add(r)
 	p.copyRealFile(r)

@@ -45,7 +45,7 @@ func (p *Plan) assignVariable(r Request, name, value string, depth int) (_ Reque
 				return p.assign(r, table.Source(), keys[0], depth+1)
 			}
 		}
-		return r, false
+		return r, slices.ContainsFunc(table.Block, func(s nginx.Statement) bool { return s.Name == "default" && slices.Equal(s.Args, []string{value}) })
 	}
 	for _, set := range p.config.Sets(name) {
 		if changed, ok := p.assign(r, set.Arg(1), value, depth+1); ok && strings.Contains(set.Arg(1), "$") {
