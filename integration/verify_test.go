@@ -45,6 +45,7 @@ var seededEdits = []seededEdit{
 	{"rate", "limit_req zone=own1;", "limit_req zone=own1", "own1", "faster", "limit_req"},
 	{"zone-shared", "limit_req zone=own2;", "limit_req zone=own2", "own2", "a", "limit_req"},
 	{"key", "limit_req zone=token;", "limit_req zone=token", "=token", "=own4", "limit_req"},
+	{"two-headers", "limit_req zone=users burst=2 nodelay;", "limit_req zone=users burst=2 nodelay", "=2", "=3", "limit_req"},
 	{"exemption", "limit_req zone=outsiders;", "limit_req zone=outsiders", "=outsiders", "=own5", "limit_req"},
 	{"second-limit", "limit_req zone=a burst=2 nodelay; limit_req zone=slow burst=8 nodelay;", "limit_req zone=a burst=2 nodelay\nlimit_req zone=slow burst=8 nodelay", "=8", "=9", "limit_req"},
 	{"limit-status", "limit_req zone=own6; limit_req_status 429;", "limit_req zone=own6\nlimit_req_status 429", "429", "503", "limit_req"},
@@ -89,6 +90,8 @@ limit_req_zone $binary_remote_addr zone=a:1m rate=10r/s;
 limit_req_zone $binary_remote_addr zone=slow:1m rate=30r/m;
 limit_req_zone $binary_remote_addr zone=faster:1m rate=30r/m;
 limit_req_zone $http_x_token zone=token:1m rate=10r/s;
+limit_req_zone $user zone=users:1m rate=10r/s;
+map $http_x_service $user { "" $http_x_token; default ""; }
 limit_req_zone $outsider zone=outsiders:1m rate=10r/s;
 limit_conn_zone $binary_remote_addr zone=perip:1m;
 limit_conn_zone $host zone=persite:1m;

@@ -176,7 +176,12 @@ func (p *Plan) variations(usual Request, sockets []nginxconf.Socket) {
 	}
 	p.add(usual.WithHeader("X-Forwarded-For", "203.0.113.9").WithHeader("X-Real-IP", "203.0.113.8").WithHeader("Cookie", "a=1; b=2").
 		WithHeader("X_Underscore", "1"))
-	p.addForLimits(p.withInputs(usual))
+	full := p.withInputs(usual)
+	p.addForLimits(full)
+	for _, input := range p.KeyInputs(full) { // one header may exempt a request from another's limit
+		alone, _ := assignBuiltin(usual, input, inputValue)
+		p.addForLimits(alone)
+	}
 	if r, ok := throughProxy(usual); ok {
 		p.addForLimits(r)
 	}
