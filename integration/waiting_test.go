@@ -33,7 +33,7 @@ func TestAPostWhoseClientLeftReachesNoBackend(t *testing.T) {
 			t.Parallel()
 			caddy := startSite(t, "", site)
 			first := inBackground(caddy.Client, testrig.Request{Target: "/?gate=end"})
-			awaitActive(t, caddy.Backend, 1)
+			awaitActive(t, caddy.Backend)
 			for _, body := range []string{
 				"Content-Length: 5\r\n\r\nsmall", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n", "Content-Length: 9\r\n\r\ncut",
 				"Content-Length: 1000000\r\n\r\n" + strings.Repeat("x", 1_000_000),
@@ -97,7 +97,7 @@ func TestASuccessorStartsWhileARequestGoesOn(t *testing.T) {
 	first := testrig.StartCaddy(t, savingConfig(site))
 	first.Expect(plainGet, 200)
 	slow := inBackground(first.Client, testrig.Request{Target: "/?gate=end"})
-	awaitActive(t, first.Backend, 1)
+	awaitActive(t, first.Backend)
 	first.Signal(syscall.SIGTERM)
 	second := testrig.StartCaddy(t, savingConfig(site, sameDataFolder(first)))
 	second.Expect(plainGet, 200, 429)
@@ -143,7 +143,7 @@ func TestFairQueue(t *testing.T) {
 	for range 5 {
 		order = append(order, <-served)
 	}
-	if got := strings.Join(order, " "); got != "urgent a1 a2 b a3" {
+	if got := strings.Join(order, " "); got != "urgent a1 b a2 a3" {
 		t.Errorf("served %s", got)
 	}
 }

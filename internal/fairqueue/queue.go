@@ -83,6 +83,7 @@ func (q *Queue[K, V]) Remove(item *Item[K, V], served bool) {
 		from.turns.Remove(from.turn)
 	}
 	if served && from.items.Len() > 0 {
+		l.servedNewcomer = l.servedNewcomer && l.regular.Len() > 0 // or it would have two turns in a row
 		from.lineUp(&l.regular)
 	}
 	if l.Len() == 0 {

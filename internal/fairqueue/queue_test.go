@@ -33,9 +33,9 @@ func TestOrder(t *testing.T) {
 	for name, c := range map[string]struct{ steps, want string }{
 		"one group is first in, first out":     {"a1 a2 a3 . . .", "a1 a2 a3"},
 		"so are groups of one":                 {"a1 b1 c1 . d1 . . .", "a1 b1 c1 d1"},
-		"groups take turns":                    {"a1 a2 a3 b1 b2 b3 . . . . . .", "a1 a2 b1 a3 b2 b3"},
-		"a visitor does not wait for them all": {"a1 a2 a3 a4 b1 b2 b3 c1 c2 c3 . . . . . . v1 .", "a1 a2 b1 a3 c1 b2 v1"},
-		"newcomers starve nobody":              {"a1 a2 a3 . b1 c1 d1 . . . .", "a1 a2 b1 a3 c1"},
+		"groups take turns":                    {"a1 a2 a3 b1 b2 b3 . . . . . .", "a1 b1 a2 b2 a3 b3"},
+		"a visitor does not wait for them all": {"a1 a2 a3 a4 b1 b2 b3 c1 c2 c3 . . . . . . v1 .", "a1 b1 a2 c1 b2 a3 v1"},
+		"newcomers starve nobody":              {"a1 a2 a3 . b1 c1 d1 . . . .", "a1 b1 a2 c1 a3"},
 		"priority goes first":                  {"a1 a2 +b1 +a3 . . .", "b1 a3 a1"},
 		"the largest group gives way":          {"a1 a2 a3 b1 x x", "-a3 -a2"},
 		"of equals, the newest":                {"a1 b1 c1 x", "-c1"},
