@@ -36,6 +36,18 @@ func (b *Budget) Start(ctx context.Context, source io.ReadCloser) io.ReadCloser 
 	return r
 }
 
+// Stop returns once nothing is reading the body in the background. It may be any body.
+func Stop(started io.ReadCloser) {
+	if r, ok := started.(*body); ok {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.wanted = true
+		for !r.ended {
+			r.arrived.Wait()
+		}
+	}
+}
+
 type body struct {
 	source io.ReadCloser
 

@@ -26,6 +26,8 @@ func (c *call) readableBody(r *http.Request) *io.ReadCloser {
 	switch {
 	case !hasBody(r) || (balancing != nil && (balancing.Retries > 0 || balancing.TryDuration > 0)):
 		return nil
+	case c.upload != nil && c.upload.begun.Load(): // it has been kept for retries
+		return nil
 	case c.upload != nil:
 		return &c.upload.ReadCloser
 	}

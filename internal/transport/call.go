@@ -17,6 +17,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/outbound"
+	"github.com/caddylimits/caddy-limits/internal/readahead"
 	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
@@ -101,6 +102,9 @@ func (c *call) attempt(r *http.Request) (a answer) {
 		return answer{refused: refused}
 	}
 	defer c.conclude(s, &a) // also after a panic, which leaves no answer
+	if s.Body != nil {
+		readahead.Stop(*s.Body) // at its end Caddy's body writes the trailers, which sending reads
+	}
 	if ctx := s.AwaitAnswer(); ctx != nil {
 		r = r.WithContext(ctx)
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -118,11 +119,11 @@ func setAside(response *http.Response) {
 	}
 	const longest, slowest = 64 << 10, time.Second
 	source := response.Body
-	timer := time.AfterFunc(slowest, func() { source.Close() })
+	closeSource := sync.OnceFunc(func() { source.Close() }) // a second call waits for the first
+	timer := time.AfterFunc(slowest, closeSource)
 	body, err := io.ReadAll(io.LimitReader(source, longest+1))
-	if timer.Stop() {
-		source.Close()
-	}
+	timer.Stop()
+	closeSource()
 	if err != nil || len(body) > longest {
 		body, response.ContentLength, response.Trailer = nil, 0, nil
 		response.Header.Set("Content-Length", "0")
