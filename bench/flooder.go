@@ -107,7 +107,7 @@ func manyStreams(conn net.Conn) {
 	if secure.Handshake() != nil {
 		return
 	}
-	client, err := new(http2.Transport).NewClientConn(secure)
+	client, err := new(http2.Transport).NewClientConn(secure) //nolint:staticcheck // its successor takes no open connection
 	if err != nil {
 		return
 	}

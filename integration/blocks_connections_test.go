@@ -49,7 +49,7 @@ func TestABlockEndsConnectionsOfEveryProtocol(t *testing.T) {
 		must(t, err)
 		multiplexed, err := dialTLS("h2", time.Minute)
 		must(t, err)
-		h2, err := new(http2.Transport).NewClientConn(multiplexed)
+		h2, err := new(http2.Transport).NewClientConn(multiplexed) //nolint:staticcheck // its successor takes no open connection
 		must(t, err)
 		overUDP, err := quic.DialAddr(t.Context(), caddy.Addr, http3TLS(), nil)
 		must(t, err)
@@ -116,7 +116,7 @@ func TestABlockedAuthorityStillValidates(t *testing.T) {
 
 	caddy.Write(caddy.Expand(tokenFile), fmt.Sprintf(pending, "tls-alpn-01"))
 	// The certificate that answers the challenge is self-signed.
-	config := &tls.Config{ServerName: "localhost", NextProtos: []string{"acme-tls/1"}, InsecureSkipVerify: true} //nolint:gosec
+	config := &tls.Config{ServerName: "localhost", NextProtos: []string{"acme-tls/1"}, InsecureSkipVerify: true}
 	conn, err := tls.Dial("tcp", caddy.At("PORT2").Addr, config)
 	must(t, err)
 	defer conn.Close()

@@ -124,7 +124,7 @@ func TestNoRetryWhileTheBreakerIsOpen(t *testing.T) {
 	t.Parallel()
 	caddy := startLimited(t, "retry 2 base=1ms\nbreaker failures=1 cooldown=1h")
 	slow := inBackground(caddy.Client, testrig.Request{Target: "/?status=500&gate=open"})
-	awaitActive(t, caddy.Backend, 1)
+	awaitActive(t, caddy.Backend)
 	caddy.Expect(testrig.Request{Method: "POST", Target: "/?status=500"}, 500)
 	caddy.Backend.Open("open")
 	if got := slow(); got != 500 {

@@ -61,9 +61,10 @@ func inBackground(client testrig.Client, r testrig.Request) func() int {
 	return func() int { return <-status }
 }
 
-func awaitActive(t *testing.T, backend *testrig.Backend, want int) {
+// awaitActive waits until one request is at the backend.
+func awaitActive(t *testing.T, backend *testrig.Backend) {
 	t.Helper()
-	testrig.Eventually(t, fmt.Sprint(want, " requests at the upstream"), func() bool { return backend.Active() == want })
+	testrig.Eventually(t, "a request at the upstream", func() bool { return backend.Active() == 1 })
 }
 
 func awaitStatus(t *testing.T, client testrig.Client, r testrig.Request, want int) {
@@ -284,7 +285,7 @@ func TestPauseCatchesRequestsThatWereWaiting(t *testing.T) {
 	told := asking(429, "Retry-After:300")
 	told.Target += "&gate=answer"
 	first := inBackground(caddy.Client, told)
-	awaitActive(t, caddy.Backend, 1)
+	awaitActive(t, caddy.Backend)
 	// Once one of these two has been refused, the other is in the queue.
 	second, third := inBackground(caddy.Client, plainGet), inBackground(caddy.Client, plainGet)
 	caddy.WaitLog("limiting connections")
@@ -375,7 +376,7 @@ func TestPolicyPassesOverUpstreamsThatCannotServeNow(t *testing.T) {
 			t.Parallel()
 			caddy, second := startPair(t, "", "lb_policy limited first\n"+c.options, c.lines)
 			if first := inBackground(caddy.Client, c.first); name == "full" {
-				awaitActive(t, caddy.Backend, 1)
+				awaitActive(t, caddy.Backend)
 				defer caddy.Backend.Open("end")
 			} else {
 				first()

@@ -11,9 +11,9 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify"
 )
 
-func verifyAsJSON(t *testing.T, caddy *testrig.Caddy, wantExit int, args ...string) (report verify.Report) {
+func verifyAsJSON(t *testing.T, caddy *testrig.Caddy, wantExit int) (report verify.Report) {
 	t.Helper()
-	out := runVerify(t, caddy, append(args, "--json")...)
+	out := runVerify(t, caddy, "--json")
 	if err := json.Unmarshal([]byte(out.Stdout), &report); err != nil || out.Exit != wantExit {
 		t.Fatalf("exit status %d, want %d:\n%s%s", out.Exit, wantExit, &report, out.Stderr)
 	}

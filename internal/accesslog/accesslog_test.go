@@ -80,7 +80,7 @@ func TestLogsComeOutInOrder(t *testing.T) {
 
 func TestPackedLogs(t *testing.T) {
 	for name, newPacker := range map[string]func(io.Writer) (io.WriteCloser, error){
-		"gzip": func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
+		"gzip": func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriterLevel(w, gzip.BestSpeed) },
 		"zstd": func(w io.Writer) (io.WriteCloser, error) { return zstd.NewWriter(w) },
 	} {
 		var packed bytes.Buffer

@@ -126,7 +126,7 @@ func (c *connection) allow(d time.Duration) {
 
 func (c *connection) close() {
 	c.unhook()
-	c.Conn.Close()
+	c.Close()
 }
 
 // send writes a request. A body goes in the background, since a refusal may come before it is read.

@@ -25,7 +25,8 @@ const (
 	Body = "the backend's answer"
 	// Variable names the stand-in for all upstreams that a request chooses. A copy sends it the
 	// chosen address in the header ChosenHeader.
-	Variable     = "an address from a variable"
+	Variable = "an address from a variable"
+	// ChosenHeader holds that address.
 	ChosenHeader = "X-Verify-Upstream"
 )
 

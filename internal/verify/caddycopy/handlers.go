@@ -2,13 +2,14 @@ package caddycopy
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
-	"golang.org/x/crypto/bcrypt"
+	"golang.org/x/crypto/argon2"
 
 	"github.com/caddylimits/caddy-limits/internal/verify/backend"
 	"github.com/caddylimits/caddy-limits/internal/verify/nginxconf"
@@ -120,8 +121,10 @@ func (w *rewriter) transport(holder object) {
 	}
 }
 
-var passwordHash = sync.OnceValues(func() ([]byte, error) {
-	return bcrypt.GenerateFromPassword([]byte(sandbox.Password), bcrypt.MinCost)
+// passwordHash is as cheap as can be. It is not bcrypt, with which Caddy spends a second on each unknown user.
+var passwordHash = sync.OnceValue(func() string {
+	salt, encode := []byte("throw-away"), base64.RawStdEncoding.EncodeToString
+	return "$argon2id$v=19$m=8,t=1,p=1$" + encode(salt) + "$" + encode(argon2.IDKey([]byte(sandbox.Password), salt, 1, 8, 1, 32))
 })
 
 // authentication gives every user sandbox.Password.
@@ -134,10 +137,9 @@ func (w *rewriter) authentication(h object) bool {
 	}
 	basic := child(child(h, "providers"), "http_basic")
 	w.only(basic, fields{kept: "accounts realm hash_cache", ignored: "hash"}, "the basic_auth option")
-	hash, err := passwordHash()
-	w.err = cmp.Or(w.err, err)
+	basic["hash"] = object{"algorithm": "argon2id"}
 	for _, account := range children(basic, "accounts") {
-		account["password"] = string(hash)
+		account["password"] = passwordHash()
 	}
 	return true
 }
