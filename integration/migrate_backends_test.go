@@ -190,10 +190,12 @@ func TestMigratedBoundsOnABackend(t *testing.T) {
 		location /chosen { limit_rate 1; proxy_pass http://{$BACKEND}; }
 		location /held { limit_conn a 1; proxy_pass http://{$BACKEND}; }
 		location /files/ { internal; proxy_pass http://{$BACKEND}; }
-		location /wait { auth_basic a; auth_basic_user_file users; auth_delay 300ms; }`), nil, 0)
+		location /paced { alias {$DIR}/large; limit_rate 10000; limit_rate_after 1k; }
+		location /wait { auth_basic a; auth_basic_user_file users; auth_delay 300ms; }`), files{"large": strings.Repeat("x", 16000)}, 0)
 	caddy.Expect(testrig.Request{Target: "/silent?gate=never"}, 504)
 	for target, least := range map[string]time.Duration{
-		"/slow?bytes=15000": 400 * time.Millisecond, "/chosen?bytes=15000&header=X-Accel-Limit-Rate:10000": 400 * time.Millisecond, "/wait": 300 * time.Millisecond,
+		"/slow?bytes=15000": 400 * time.Millisecond, "/chosen?bytes=15000&header=X-Accel-Limit-Rate:10000": 400 * time.Millisecond,
+		"/paced": 400 * time.Millisecond, "/wait": 300 * time.Millisecond,
 	} {
 		if r := caddy.Get(target); r.Err != nil || r.Took < least {
 			t.Errorf("%s took %v: %v", target, r.Took, r.Err)

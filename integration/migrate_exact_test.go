@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddylimits/caddy-limits/internal/geoip2/geoip2test"
 	"github.com/caddylimits/caddy-limits/internal/testrig"
 )
 
@@ -113,12 +114,13 @@ func TestMigratedMediaTypesAndFiles(t *testing.T) {
 			location /say { return 200 "<b>$arg_a</b>"; }
 			location = /json { default_type application/json; return 429 '{"status":$status}'; }
 			location = /pixel { empty_gif; }
+			location /tried/ { index /x.txt; try_files $uri $uri/ =404; }
 			location /runs { if (-x $document_root/a) { return 200 yes; } }
 			location /host/ { root {$DIR}/$arg_site; try_files /x.txt =410; }
 			location /app { proxy_pass http://ECHO; override_charset on; }
 		}`, tree,
 		append(gets("/", "/x.txt", "/x.php", "/UPPER.TXT", "/.txt", "/x.own", "/a/page.html", "/a/", "/a", "/a?x=1", "/a%20b", "/b/", "/ab/x.php", "/ab/x.txt",
-			"/empty/", "/empty", "/x.txt/", "/x.txt/.", "/a/b/..", "/icon", "/say?a=1", "/say.html", "/json", "/pixel", "/runs", "/host/?site=other", "/host/", "/app"),
+			"/empty/", "/empty", "/x.txt/", "/x.txt/.", "/a/b/..", "/icon", "/say?a=1", "/say.html", "/json", "/pixel", "/runs", "/tried/", "/host/?site=other", "/host/", "/app"),
 			post("/x.txt", "a"), post("/none", "a"), post("/pixel", ""), testrig.Request{Method: "PUT", Target: "/"}, testrig.Request{Method: "TRACE", Target: "/app"})...)
 }
 
@@ -134,12 +136,15 @@ func TestMigratedRedirects(t *testing.T) {
 			location /kept/ { rewrite ^/kept/(.*) /there/$1 redirect; }
 			location /go/ { rewrite ^/go/(.*)$ /app?route=$1&host=$host break; proxy_pass http://ECHO; }
 			location /tried/ { try_files $uri /app?q=$uri&$args; }
+			location /whole/ { rewrite ^ /app$request_uri break; proxy_pass http://ECHO; }
+			location /twice/ { rewrite ^/twice(/.*) /app/$1 break; proxy_pass http://ECHO; }
+			location /empty { rewrite ^/empty(.*) $1 last; }
 			location /args { set $args "a=$arg_b/c"; proxy_pass http://ECHO; }
 			location /app { proxy_pass http://ECHO; }
 			location /slash/ { add_header X-Own yes; proxy_pass http://ECHO; }
 		}`, nil,
 		append(gets("//other.test/?uri=1", "/%2Fother.test/?uri=1", "//other.test/?sent=1", "/named", "/bare", "/new", "/new?a=1", "/kept/a?b=1",
-			"/go/a/b", "/go/a%20b%26c+d?e=%2F", "/go/", "/tried/a/b?c=d/e", "/tried/", "/args?b=1%202", "/slash"),
+			"/go/a/b", "/go/a%20b%26c+d?e=%2F", "/go/", "/tried/a/b?c=d/e", "/tried/", "/args?b=1%202", "/slash", "/whole/a%20b?c=1", "/twice/a", "/empty"),
 			testrig.Request{Host: "Other.Test.:1", Target: "/?uri=1"})...)
 }
 
@@ -296,6 +301,7 @@ func TestMigratedAuthentication(t *testing.T) {
 		server {
 			LISTEN; root {$DIR}/www;
 			auth_request /check;
+			if ($uri ~ ^/gone) { return 410; }
 			auth_request_set $user $upstream_http_x_user;
 			auth_request_set $seen $upstream_status;
 			proxy_set_header X-User $user; proxy_set_header X-Status "";
@@ -352,5 +358,15 @@ func TestMigratedAccessLogs(t *testing.T) {
 		if want, got := read(nginx.Server), read(caddy.Server); got != want {
 			t.Errorf("%s:\n-- nginx\n%s-- Caddy\n%s", name, want, got)
 		}
+	}
+}
+
+func TestMigratedGeoIP2(t *testing.T) {
+	t.Parallel()
+	caddy, _ := startMigrated(t, `geoip2 empty.mmdb { $country default=XX country iso_code; }
+		map $country $shut { XX 1; }`+block("server", listenOnPort+"if ($shut) { return 403 $country; }"),
+		files{"empty.mmdb": geoip2test.Database(t, 6, nil)}, 0)
+	if got := caddy.Expect(testrig.Request{}, 403).Body; got != "XX" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -308,3 +308,57 @@ func TestRerouteAndTheLocationMatcher(t *testing.T) {
 		caddy.Expect(testrig.Request{Target: target}, status)
 	}
 }
+
+func TestExplainFollowsAMigratedSiteToItsIndex(t *testing.T) {
+	t.Parallel()
+	caddy, _ := startMigrated(t, block("server", listenOnPort+`
+		root {$DIR}/www; index index.php;
+		location ~ \.php$ { deny all; }`), siteFiles(), 0)
+	caddy.Expect(testrig.Request{Target: "/a/"}, 403)
+	if out := caddy.Run("limits", "explain", "--config", "Caddyfile", "http://"+caddy.Addr+"/a/"); !strings.Contains(out.Stdout, "403") {
+		t.Errorf("%s%s", out.Stdout, out.Stderr)
+	}
+}
+
+func TestMistakesInTheNginxDirectives(t *testing.T) {
+	t.Parallel()
+	for lines, want := range map[string]string{
+		"nginx {\nadd_headr X-A b\n}":            `Caddyfile:\d+: add_headr: .*did you mean add_header`,
+		"nginx {\nadd_header X-A b allways\n}":   `Caddyfile:\d+: add_header: takes always`,
+		"nginx {\nadd_header X-A 'b c'\n}":       `Caddyfile:\d+: add_header: .*no single quotes`,
+		"nginx {\nexpires 1h; etag off;\n}":      `Caddyfile:\d+: expires: has more after its semicolon`,
+		"nginx {\nproxy_set_header X-A $hots\n}": `Caddyfile:\d+: proxy_set_header: unknown variable \$hots`,
+		"nginx_auth {\nauth_basic staff\n}":      `need each other.*Caddyfile:\d+`,
+		"nginx_auth {\nauth_request /check\n}":   `a block of the routes.*Caddyfile:\d+`,
+		"nginx_proxy url=/a":                     `unexpected .*Caddyfile:\d+`,
+	} {
+		out := testrig.NewCaddy(t, testrig.Config{Text: testrig.Caddyfile("", lines)}).Run("validate", "--config", "Caddyfile")
+		if out.Err == nil || !regexp.MustCompile(want).MatchString(out.Stderr) {
+			t.Errorf("%q: want %s in\n%s", lines, want, out.Stderr)
+		}
+	}
+}
+
+func TestNginxAuthThatGetsNoAnswerLetsNobodyIn(t *testing.T) {
+	t.Parallel()
+	caddy := testrig.StartCaddy(t, testrig.Config{Text: testrig.Caddyfile("", `
+		nginx
+		handle /silent {
+			nginx_auth {
+				auth_request /check {
+					vars a b
+				}
+			}
+			respond open
+		}
+		handle /lost {
+			nginx_auth {
+				auth_request /check {
+					reroute *
+				}
+			}
+			respond open
+		}`)})
+	caddy.Expect(testrig.Request{Target: "/silent"}, 500)
+	caddy.Expect(testrig.Request{Target: "/lost"}, 500)
+}

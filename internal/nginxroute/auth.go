@@ -1,6 +1,7 @@
 package nginxroute
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -97,6 +98,7 @@ func (a *Auth) Provision(ctx caddy.Context) error {
 var (
 	errNotAsked    = errors.New("no check lets the request in")
 	errNoPassword  = errors.New("the password is missing or wrong")
+	errNoAnswer    = errors.New("no route answers the auth_request")
 	errAuthRefused = errors.New("the auth_request was refused")
 )
 
@@ -174,10 +176,10 @@ func (a *Auth) ask(w http.ResponseWriter, req *request) error {
 	answer := &subresponse{header: http.Header{}}
 	sub := req.subrequest(a.RequestURI, answer)
 	err := a.routes.ServeHTTP(answer, sub.http, caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error {
-		return errors.New("no route answers the auth_request")
+		return errNoAnswer
 	}))
-	if answer.status == 0 {
-		answer.status = engine.StatusOf(err)
+	if answer.status == 0 { // no answer at all lets nobody in
+		answer.status = engine.StatusOf(cmp.Or(err, errNoAnswer))
 	}
 	sub.setStatus(answer.status)
 	for _, set := range a.sets {

@@ -65,7 +65,7 @@ var (
 
 // splitScript returns $fastcgi_script_name and $fastcgi_path_info.
 func (req *request) splitScript() (script, pathInfo string) {
-	script = req.uri()
+	script = req.uriForBackend()
 	if split := fastCGISplit.of(req); split != nil {
 		groups, err := split.GroupsWithin(script, &req.limits.Regexes)
 		if err != nil {

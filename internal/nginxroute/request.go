@@ -114,6 +114,15 @@ func (req *request) use(block settings) {
 // uri is nginx's $uri.
 func (req *request) uri() string { return location.Normalize(req.http.URL.Path) }
 
+// uriForBackend is uri, but keeps the doubled slashes that a rewrite has made, as nginx does. Dot
+// segments still go, so that a backend reads the path as the locations did.
+func (req *request) uriForBackend() string {
+	if path := req.http.URL.Path; path != req.firstPath && strings.HasPrefix(path, "/") && !strings.Contains(path, "/.") {
+		return path
+	}
+	return req.uri()
+}
+
 // setPath changes the path for all of the request's handlers, which share its URL.
 func (req *request) setPath(path string) { req.http.URL.Path, req.http.URL.RawPath = path, "" }
 

@@ -132,6 +132,9 @@ func reroute(w http.ResponseWriter, r *http.Request, name string, changeURI func
 	// The request starts afresh: it may take each handle again, and is no longer an error's.
 	r = r.WithContext(context.WithValue(caddycompat.ForgetRouteGroups(r.Context()), caddyhttp.ErrorCtxKey, nil))
 	if req := requestOf(r); req != nil {
+		if r.URL.Path == "" {
+			return caddyhttp.Error(http.StatusInternalServerError, errors.New("the rewritten URI is empty"))
+		}
 		req.use(nil)
 	}
 	return point.ServeHTTP(w, r)

@@ -266,7 +266,7 @@ func (u *Upstream) target(req *request) *url.URL {
 	case own.Path == req.firstPath:
 		uri, _, _ = strings.Cut(sent, "?")
 	default:
-		uri = escapeBytes(req.uri(), unsafeInPath)
+		uri = escapeBytes(req.uriForBackend(), unsafeInPath)
 	}
 	if own.RawQuery != "" || own.ForceQuery && strings.HasSuffix(sent, "?") && u.Strip == "" {
 		uri += "?" + own.RawQuery

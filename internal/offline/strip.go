@@ -16,7 +16,7 @@ import (
 type object = map[string]any
 
 // deciding handlers bear on which limits a request meets, and touch nothing outside it.
-var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point", "nginx", "nginx_rewrite"}
+var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point", "nginx", "nginx_rewrite", "nginx_files"}
 
 // strip cuts a config down to what decides limits. It also returns the names of the TLS servers.
 func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {

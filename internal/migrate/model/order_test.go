@@ -46,8 +46,12 @@ func TestFirstMatchingChoiceIsNginxsLocation(t *testing.T) {
 		for range 30 {
 			path := "/" + drawPath(t) + drawPath(t)
 			want, _, _ := tree.Find(path, nil)
-			if got := choices[slices.IndexFunc(choices, func(c Choice) bool { return c.Matches(path) })]; got.Location != want {
-				t.Fatalf("%s: got %+v, want %+v", path, got.Location, want)
+			var got *Scope
+			if i := slices.IndexFunc(choices, func(c Choice) bool { return c.Matches(path) }); i >= 0 {
+				got = choices[i].Location
+			}
+			if got != want {
+				t.Fatalf("%s: got %+v, want %+v", path, got, want)
 			}
 		}
 	})

@@ -87,7 +87,7 @@ func (s *site) authRequest(sc *model.Scope, p pass) []*emit.Node {
 		s.Report.Add(report.Trap, st, "nginx takes no variable or query here, so all of %s is a path", nginx.Excerpt(path))
 	}
 	// The subrequest has its caller's variables, and so its root, but starts from the site's settings.
-	inner := pass{names: sharedNames(), inError: true, isSubrequest: true}
+	inner := pass{names: p.names, inError: true, isSubrequest: true}
 	routes, inlined := s.internalRequest(path, s.scriptNotices(s.server, filepath.Base(path)), inner)
 	if !inlined {
 		s.noteSender(sc)

@@ -87,9 +87,6 @@ func (s *site) tryFiles(sc *model.Scope, p pass) (lines []*emit.Node, never bool
 		return s.refuse(st, why), false
 	}
 	candidates, fallback := s.tryNames(sc, st)
-	if sc.Content() == nil && fallback == "=404" && slices.Equal(candidates, []string{"$uri", "$uri/"}) && model.RootOf(sc).Prefix != nginxroute.WholePath {
-		return nil, false // nginx_files does just that
-	}
 	if len(candidates) == 0 {
 		if lines = s.fallback(sc, st, fallback, p); strings.HasPrefix(fallback, "@") {
 			lines = emit.Nodes(emit.Block(lines, "route")) // or its rules would join those of this location
@@ -164,22 +161,17 @@ func (s *site) noteSender(from *model.Scope) {
 
 // withOwnQuery writes the target of an internal redirect, which drops the request's query.
 func (s *site) withOwnQuery(target string) string {
-	uri := s.internalURI(target, asValue)
-	if strings.HasSuffix(uri, "?{query}") && strings.Count(uri, "?") == 1 {
-		return strings.TrimSuffix(uri, "?{query}")
+	path, query, _ := strings.Cut(model.QueryUse.ReplaceAllLiteralString(target, "?${args}"), "?")
+	if query = s.expand(query, asValue); query == "{query}" {
+		return s.expand(path, asPath)
 	}
-	if !strings.Contains(uri, "?") {
-		uri += "?"
-	}
-	return uri
+	return s.expand(path, asPath) + "?" + query
 }
 
 func withoutQuery(target string) string {
 	name, _, _ := strings.Cut(model.QueryUse.ReplaceAllString(target, ""), "?")
 	return name
 }
-
-func isFileName(name string) bool { return path.Ext(name) != "" }
 
 func indexNames(sc *model.Scope) []string {
 	var list []string

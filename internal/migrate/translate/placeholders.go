@@ -58,11 +58,12 @@ func (t *writer) forSettings(text string) string {
 type use int
 
 const (
-	asText  use = iota // Caddy leaves unknown placeholders be
-	asValue            // Caddy empties them
-	asPath             // a rewrite's path, which Caddy decodes
-	asQuery            // a rewrite's query
-	asURL              // a redirect's target, or a backend's
+	asText      use = iota // Caddy leaves unknown placeholders be
+	asValue                // Caddy empties them
+	asPath                 // a rewrite's path, which Caddy decodes
+	asWholePath            // the same, where a "?" in a variable does not start the query
+	asQuery                // a rewrite's query
+	asURL                  // a redirect's target, or a backend's
 )
 
 var (
@@ -74,7 +75,7 @@ func escape(literal string, as use) string {
 	switch as {
 	case asText, asURL:
 		return model.PlaceholderLike.ReplaceAllString(literal, `\{$1\}`)
-	case asPath:
+	case asPath, asWholePath:
 		return pathEscaper.Replace(literal)
 	}
 	return braceEscaper.Replace(literal)
@@ -96,7 +97,10 @@ func (t *writer) needsEscaping(name string) bool {
 // expand writes text with placeholders in the place of its variables.
 func (s *site) expand(text string, as use) string {
 	const prefixedQuery = "prefixed__query"
-	text = model.QueryUse.ReplaceAllLiteralString(text, "${"+prefixedQuery+"}")
+	if as != asWholePath {
+		text = model.QueryUse.ReplaceAllLiteralString(text, "${"+prefixedQuery+"}")
+	}
+	inPath := as == asPath || as == asWholePath
 	return model.Substitute(text, func(literal string) string { return escape(literal, as) }, func(name, _ string) string {
 		holder := s.placeholder(name)
 		group, isGroup := strings.CutPrefix(holder, "{vars.limit_")
@@ -105,11 +109,13 @@ func (s *site) expand(text string, as use) string {
 			return "{?query}"
 		case isGroup && as == asQuery && model.IsGroupNumber(name):
 			return "{location.query." + group
-		case isGroup && (as == asPath || as == asURL && !s.rawGroups):
+		case isGroup && (inPath || as == asURL && !s.rawGroups):
 			return "{location." + group
-		case (name == "uri" || name == "document_uri") && (as == asPath || as == asURL):
+		case (name == "uri" || name == "document_uri") && (inPath || as == asURL):
 			return "{location.path}"
-		case as == asPath && s.needsEscaping(name):
+		case as == asWholePath && !strings.Contains(holder, "."): // a shorthand
+			return "{location.limits." + name + "}"
+		case as == asWholePath || as == asPath && s.needsEscaping(name):
 			return "{location." + strings.Replace(holder[1:], "vars.", "http.vars.", 1)
 		}
 		return holder

@@ -85,18 +85,20 @@ func (s *site) chooseAgain(uri string) *emit.Node {
 // hasVariableQuery reports whether a rewrite builds a query that Caddy's rewrite would escape.
 func hasVariableQuery(st model.Step) bool {
 	replacement, dropsQuery := strings.CutSuffix(st.Args[1], "?")
-	_, query, hasQuery := strings.Cut(model.QueryUse.ReplaceAllLiteralString(replacement, "?$args"), "?")
+	_, query, hasQuery := strings.Cut(replacement, "?")
 	return hasQuery && (!dropsQuery || !model.IsConstant(query))
 }
 
 // rewriteTarget follows nginx: the old query is kept after any new one, unless a "?" ends the text.
 func (s *site) rewriteTarget(st model.Step) string {
 	replacement, dropsQuery := strings.CutSuffix(model.WithOwnGroups(st), "?")
-	uri, hasQuery := s.internalURI(replacement, asQuery), strings.Contains(replacement, "?") || model.QueryUse.MatchString(replacement)
-	if path, query, found := strings.Cut(replacement, "?"); model.IsRedirect(st) {
-		if uri, hasQuery = s.expand(path, asURL), found; found {
-			uri += "?" + s.expand(query, asQuery)
-		}
+	path, query, hasQuery := strings.Cut(replacement, "?")
+	uri := s.expand(path, asWholePath)
+	if model.IsRedirect(st) {
+		uri = s.expand(path, asURL)
+	}
+	if hasQuery {
+		uri += "?" + s.expand(query, asQuery)
 	}
 	switch {
 	case hasQuery && !dropsQuery:
@@ -107,15 +109,6 @@ func (s *site) rewriteTarget(st model.Step) string {
 		return uri + "?"
 	}
 	return uri
-}
-
-// internalURI writes a path and perhaps a query for a rewrite or a reroute.
-func (s *site) internalURI(text string, queryAs use) string {
-	path, query, hasQuery := strings.Cut(model.QueryUse.ReplaceAllLiteralString(text, "?${args}"), "?")
-	if !hasQuery {
-		return s.expand(path, asPath)
-	}
-	return s.expand(path, asPath) + "?" + strings.ReplaceAll(s.expand(query, queryAs), "#", "%23")
 }
 
 var statusUse = regexp.MustCompile(`\$(?:status\b|\{status\})`)

@@ -90,6 +90,8 @@ func (t *writer) proxyRanges(sc *model.Scope) (ranges []string) {
 		prefix, _, err := addrlist.ParseRange(st.Args[0])
 		if err == nil {
 			ranges = append(ranges, prefix.String())
+		} else if st.Args[0] == "localhost" {
+			ranges = append(ranges, "127.0.0.1/32", "::1/128")
 		} else if st.Args[0] != "unix:" {
 			t.Report.Add(report.Action, st, "Caddy trusts these proxies by address; write the addresses of %s and migrate again", nginx.Excerpt(st.Args[0]))
 		}

@@ -256,9 +256,10 @@ func typeLines(sc *model.Scope) []*emit.Node {
 	}
 	changes := maps.Clone(table)
 	for extension, media := range standard {
-		if table[extension] == media {
+		switch table[extension] {
+		case media:
 			delete(changes, extension)
-		} else if table[extension] == "" {
+		case "":
 			changes[extension] = "none"
 		}
 	}

@@ -1,0 +1,54 @@
+package nginxroute
+
+import (
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestParseTime(t *testing.T) {
+	for text, want := range map[string]time.Duration{"90": 90 * time.Second, "500ms": time.Second / 2, "1h 30m": 90 * time.Minute, "1M1d": 31 * day, "0": 0} {
+		if got, ok := ParseTime(text); !ok || got != want {
+			t.Errorf("%q: got %v, %t", text, got, ok)
+		}
+	}
+	for _, text := range []string{"", "h", "1x", "-1", "1.5s", "999y", "99999999999999999999"} {
+		if got, ok := ParseTime(text); ok {
+			t.Errorf("%q is read as %v", text, got)
+		}
+	}
+}
+
+func TestOnlyAHostAndPortAreDialled(t *testing.T) {
+	for host, want := range map[string]string{"a.test": "a.test:80", "[::1]:81": "[::1]:81", "unix//run/a.sock": "", "a.test:1-9": "", "{env.A}": "", "": ""} {
+		if got := (&upstreamCall{host: host}).address("80"); got != want {
+			t.Errorf("%q: got %q", host, got)
+		}
+	}
+}
+
+func FuzzLine(f *testing.F) {
+	for name := range directives {
+		f.Add(name, "~(a)(b) $host${arg_a-b}{vars.a} always")
+		f.Add(name, "-s")
+	}
+	f.Fuzz(func(t *testing.T, name, args string) {
+		line := Line{Name: name, Args: strings.Split(args, " ")}
+		if err := CheckLines(line, line); err == nil && !IsSetting(name) {
+			t.Errorf("%q is taken for a directive", name)
+		}
+	})
+}
+
+func FuzzParseTarget(f *testing.F) {
+	for _, uri := range []string{"/a%2Fb|c?d e", "a\r\nHost: b", "//a", "/%zz", "/a?"} {
+		f.Add(uri)
+	}
+	f.Fuzz(func(t *testing.T, uri string) {
+		sent := parseTarget(uri).RequestURI()
+		if _, err := url.ParseRequestURI(sent); err != nil || sent[0] != '/' || strings.ContainsAny(sent, " \r\n") {
+			t.Errorf("%q is sent as %q: %v", uri, sent, err)
+		}
+	})
+}
