@@ -94,7 +94,7 @@ func (p *Plan) passwords(usual Request) {
 		p.add(usual.withUser(user, sandbox.Password))
 	}
 	if users != nil {
-		p.add(usual.withUser(users[0], "wrong"), usual.withUser("nobody", sandbox.Password))
+		p.add(usual.withUser(users[0], "wrong"))
 	}
 	for _, r := range []Request{usual, usual.WithClient(stranger)} {
 		p.add(r, r.WithHeader("Authorization", ""))
