@@ -92,6 +92,8 @@ local function judge(r, op)
 		op.outcome = REFUSED
 	elseif op.cost > 0 and used + held > room then
 		op.outcome = kind == CONN and REFUSED or UNDECIDED
+	elseif kind == WINDOW and op.credit > 0 then -- its reset is when the next request fits, which has no credit
+		read(r, op, max(0, op.limit + r.grant - 1))
 	end
 	return op.banLeft > 0 and REFUSED or op.outcome
 end
