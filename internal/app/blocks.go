@@ -123,26 +123,16 @@ func (r *Runtime) keepBlockedOut(ctx caddy.Context, app *caddyhttp.App) {
 		caddycompat.WrapPackets(server, g.WrapPackets)
 		r.Engine.Servers.HookUnguarded(ctx, app, server, caddycompat.Hooks{
 			Listener: g.Wrap, QUIC: g.AdmitQUIC,
-			Request: func(next caddyhttp.Handler) caddyhttp.Handler { return &blockingHandler{r, next} },
+			Request: func(w http.ResponseWriter, request *http.Request) bool {
+				return !r.Engine.Blocks.Idle() && r.refuseBlocked(w, request)
+			},
 		})
 	}
 }
 
-// blockingHandler stops the requests of blocked clients that the gate cannot: those that come
-// through a proxy, and those on a connection that is about to be ended.
-type blockingHandler struct {
-	runtime *Runtime
-	next    caddyhttp.Handler
-}
-
-func (h *blockingHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
-	if !h.runtime.Engine.Blocks.Idle() && h.runtime.refuseBlocked(w, r) {
-		return nil
-	}
-	return h.next.ServeHTTP(w, r)
-}
-
-// refuseBlocked reports whether it has answered the request. It panics to give no answer.
+// refuseBlocked stops the requests of blocked clients that the gate cannot: those that come through
+// a proxy, and those on a connection that is about to be ended. It reports whether it has answered
+// the request. It panics to give no answer.
 func (r *Runtime) refuseBlocked(w http.ResponseWriter, request *http.Request) bool {
 	vars := caddycompat.Vars(request)
 	caddycompat.CorrectClientIP(request, vars)

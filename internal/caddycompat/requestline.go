@@ -8,19 +8,41 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-// guarded refuses what Go lets in and a backend may read otherwise than the routes do. It writes the
-// status itself, since handle_errors could pass the same request on.
-type guarded struct{ routes caddyhttp.Handler }
+// entrance stands before all of a server's routes. It is one frame on the stack, however many hooks it has.
+type entrance struct {
+	routes  caddyhttp.Handler
+	guarded bool
+	hooks   []func(http.ResponseWriter, *http.Request) bool
+}
 
-func (g guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
-	if !validMethod(r.Method) || !validTarget(r) || !validHost(r.Host) {
-		w.WriteHeader(http.StatusBadRequest)
+func (e *entrance) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
+	if e.answers(w, r) {
 		return nil
 	}
-	if r.URL.Path == "" && r.Method != http.MethodConnect {
-		r.URL.Path = "/" // a backend is asked for "/" when the target is "http://host"
+	if direct, ok := e.routes.(caddyhttp.HandlerFunc); ok { // which spares the stack another
+		return direct(w, r)
 	}
-	return g.routes.ServeHTTP(w, r)
+	return e.routes.ServeHTTP(w, r)
+}
+
+// answers refuses what Go lets in and a backend may read otherwise than the routes do, and then asks
+// the hooks. It writes the status itself, since handle_errors could pass the same request on.
+func (e *entrance) answers(w http.ResponseWriter, r *http.Request) bool {
+	if e.guarded {
+		if !validMethod(r.Method) || !validTarget(r) || !validHost(r.Host) {
+			w.WriteHeader(http.StatusBadRequest)
+			return true
+		}
+		if r.URL.Path == "" && r.Method != http.MethodConnect {
+			r.URL.Path = "/" // a backend is asked for "/" when the target is "http://host"
+		}
+	}
+	for _, answers := range e.hooks {
+		if answers(w, r) {
+			return true
+		}
+	}
+	return false
 }
 
 // guardedErrors guards handle_errors. It leaves out the Host, which a handler may have changed.

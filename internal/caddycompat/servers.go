@@ -3,7 +3,7 @@ package caddycompat
 import (
 	"context"
 	"net"
-	"slices"
+	"net/http"
 	"sync"
 	"time"
 
@@ -20,9 +20,9 @@ type Hooks struct {
 	// QUIC meets each HTTP/3 connection before its requests, in the connection's own goroutine. It
 	// may wait, or close it. Until HandshakeComplete the peer's address may be forged.
 	QUIC func(*quic.Conn)
-	// Request wraps the server's routes. Requests come with client_ip set and a good request line.
-	// Caddy answers certificate challenges before it.
-	Request func(next caddyhttp.Handler) caddyhttp.Handler
+	// Request meets each request before the server's routes, and reports whether it has answered it.
+	// Requests come with client_ip set. Caddy answers certificate challenges before it.
+	Request func(http.ResponseWriter, *http.Request) bool
 }
 
 // Servers holds the hooks of one config's servers. The zero value is ready for use.
@@ -101,14 +101,13 @@ func (s *Servers) installAll() {
 	}
 	for server, all := range s.hooks {
 		routes := primaryChain.of(server)
-		for _, hooks := range slices.Backward(all) {
+		front := &entrance{routes: *routes, guarded: s.guarded[server]}
+		for _, hooks := range all {
 			if hooks.Request != nil {
-				*routes = hooks.Request(*routes)
+				front.hooks = append(front.hooks, hooks.Request)
 			}
 		}
-		if s.guarded[server] {
-			*routes = guarded{*routes}
-		}
+		*routes = front
 		// Caddy sends a request that it refuses itself straight to handle_errors, which may proxy it.
 		if errorRoutes := errorChain.of(server); *errorRoutes != nil && s.guarded[server] {
 			*errorRoutes = guardedErrors{*errorRoutes}
@@ -121,8 +120,8 @@ func (s *Servers) installAll() {
 
 // Guarded returns routes behind the checks that the server makes, for running requests without it.
 func Guarded(server *caddyhttp.Server, routes caddyhttp.Handler) caddyhttp.Handler {
-	if _, checks := (*primaryChain.of(server)).(guarded); checks {
-		return guarded{routes}
+	if front, ok := (*primaryChain.of(server)).(*entrance); ok && front.guarded {
+		return &entrance{routes: routes, guarded: true}
 	}
 	return routes
 }

@@ -109,11 +109,22 @@ func (m *Map) Find(source string, budget *pattern.Budget) (value int, ok bool, e
 	return m.patternValues[index], true, nil
 }
 
+// findInLowerCase is a function of its own so that only it pays for the buffer on the stack.
+//
+//go:noinline
+func (m *Map) findInLowerCase(source string) (value int, ok bool) {
+	var buffer [256]byte
+	value, ok = m.exact[string(pattern.AppendLower(buffer[:0], source))]
+	return value, ok
+}
+
 // findText tries all keys but the regexes.
 func (m *Map) findText(source string) (value int, ok bool) {
 	if len(source) <= m.longest {
-		var buffer [256]byte
-		value, ok = m.exact[string(pattern.AppendLower(buffer[:0], source))]
+		value, ok = m.exact[source]
+		if !ok {
+			value, ok = m.findInLowerCase(source)
+		}
 	}
 	if !ok && m.hostnames {
 		return m.findWildcard(source)

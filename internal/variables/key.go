@@ -164,7 +164,11 @@ func (k *Key) Of(r *Request, key *table.Key) bool {
 		return r.Upstream.Address != ""
 	}
 	r.key = keyState{building: true, grouping: k.grouping}
-	text := k.Value(r)
+	return k.ofText(k.Value(r), r, key)
+}
+
+// ofText makes the key of its text. It is apart from Of to keep the stack small under variables.
+func (k *Key) ofText(text []byte, r *Request, key *table.Key) bool {
 	state := r.key
 	r.key = keyState{}
 	if len(text) == 0 {

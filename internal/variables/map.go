@@ -118,21 +118,29 @@ func (t *mapTable) compile() (_ part, err error) {
 		t.results = append(t.results, result)
 		uses.Add(result.Uses)
 	}
-	return part{Uses: uses, append: func(dst []byte, r *Request) []byte {
-		m, secret := t.search(dst, r)
-		r.mapped = m.fromFile != "" || t.results[m.entry].parts == nil
-		if m.fromFile != "" {
-			return append(dst, m.fromFile...)
-		}
-		if m.groups == nil {
-			return t.results[m.entry].Append(dst, r)
-		}
-		outer := r.groups
-		r.groups, r.key.secret = m.groups, r.key.secret || secret
-		dst = t.results[m.entry].Append(dst, r)
-		r.groups = outer
-		return dst
-	}}, nil
+	return part{Uses: uses, append: t.append}, nil
+}
+
+// append keeps its stack frame small, since maps often read other maps.
+func (t *mapTable) append(dst []byte, r *Request) []byte {
+	text, secret := r.appendSource(dst, t.source)
+	m := t.lookUp(text[len(dst):], r)
+	return t.appendResult(dst, &m, secret, r)
+}
+
+func (t *mapTable) appendResult(dst []byte, m *match, secret bool, r *Request) []byte {
+	r.mapped = m.fromFile != "" || t.results[m.entry].parts == nil
+	if m.fromFile != "" {
+		return append(dst, m.fromFile...)
+	}
+	if m.groups == nil {
+		return t.results[m.entry].Append(dst, r)
+	}
+	outer := r.groups
+	r.groups, r.key.secret = m.groups, r.key.secret || secret
+	dst = t.results[m.entry].Append(dst, r)
+	r.groups = outer
+	return dst
 }
 
 // match is the entry that a map chose.
@@ -155,14 +163,22 @@ type cachedMatch struct {
 // the unused capacity of scratch.
 func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 	text, secret := r.appendSource(scratch, t.source)
-	source := text[len(scratch):]
+	return t.lookUp(text[len(scratch):], r), secret
+}
+
+func (t *mapTable) lookUp(source []byte, r *Request) match {
 	if value, found := t.findInFiles(View(source)); found {
-		return match{fromFile: value}, secret
+		return match{fromFile: value}
 	}
 	if !t.table.HasRegexes() {
 		found, _ := t.find(View(source), nil) // only a regex can fail
-		return found, secret
+		return found
 	}
+	return t.lookUpOnce(source, r)
+}
+
+// lookUpOnce runs the regexes only if the request has not met them with this source before.
+func (t *mapTable) lookUpOnce(source []byte, r *Request) match {
 	if missing := t.number + 1 - len(r.matches); missing > 0 {
 		r.matches = append(r.matches, make([]cachedMatch, missing)...)
 	}
@@ -176,7 +192,7 @@ func (t *mapTable) search(scratch []byte, r *Request) (_ match, secret bool) {
 			r.Err = fmt.Errorf("map $%s: %w", t.config.Name, err)
 		}
 	}
-	return cached.match, secret
+	return cached.match
 }
 
 // find looks up the source. The groups that it returns are slices of the source.
