@@ -74,6 +74,11 @@ func (req *request) splitScript() (script, pathInfo string) {
 		if groups != nil {
 			script, pathInfo = groups[1], groups[2]
 		}
+		// The script is settled, so what a rewrite has put after it can stay as it is, as in nginx.
+		rewritten := req.http.URL.Path != req.firstPath && script+pathInfo == req.uri()
+		if rest, found := strings.CutPrefix(req.http.URL.Path, script+"/"); found && rewritten && pathInfo != "" {
+			pathInfo = "/" + rest
+		}
 	}
 	if strings.HasSuffix(script, "/") {
 		script += fastCGIIndex.of(req)

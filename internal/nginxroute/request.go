@@ -114,10 +114,10 @@ func (req *request) use(block settings) {
 // uri is nginx's $uri.
 func (req *request) uri() string { return location.Normalize(req.http.URL.Path) }
 
-// uriForBackend is uri, but keeps the doubled slashes that a rewrite has made, as nginx does. Dot
-// segments still go, so that a backend reads the path as the locations did.
+// uriForBackend is uri, but keeps the "//" and "/./" that a rewrite has made, as nginx does. Any
+// "/.." is still resolved, so that a backend reads the path as the locations did.
 func (req *request) uriForBackend() string {
-	if path := req.http.URL.Path; path != req.firstPath && strings.HasPrefix(path, "/") && !strings.Contains(path, "/.") {
+	if path := req.http.URL.Path; path != req.firstPath && strings.HasPrefix(path, "/") && !strings.Contains(path, "/..") {
 		return path
 	}
 	return req.uri()
