@@ -53,7 +53,8 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 	}
 	var clients []config.Clients
 	err = config.EachClients(strings.Fields(text), func(some config.Clients, warning string) {
-		if clients = append(clients, some); warning != "" {
+		clients = append(clients, some)
+		if warning != "" {
 			c.Warn(rule.Errorf("%s", warning))
 		}
 	})

@@ -44,7 +44,8 @@ func (c *caller) ServeHTTP(http.ResponseWriter, *http.Request) error {
 
 func (c *caller) call() {
 	if len(c.addresses) > 1 {
-		if c.next++; c.next == len(c.addresses) {
+		c.next++
+		if c.next == len(c.addresses) {
 			c.next = 0
 		}
 		c.vars[caddyhttp.ClientIPVarKey] = c.addresses[c.next]
@@ -59,7 +60,8 @@ func randomAddresses(n int, ipv6 bool) []any {
 		for j := 2; j < len(bytes); j++ {
 			bytes[j] = byte(rand.Uint32())
 		}
-		if addresses[i] = netip.AddrFrom4([4]byte(bytes[4:])).String(); ipv6 {
+		addresses[i] = netip.AddrFrom4([4]byte(bytes[4:])).String()
+		if ipv6 {
 			addresses[i] = netip.AddrFrom16(bytes).String()
 		}
 	}

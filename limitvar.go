@@ -152,7 +152,8 @@ func setGroups(state *engine.RequestState, regex *pattern.Pattern, value string)
 	}
 	groups, err := regex.GroupsWithin(strings.Clone(value), &state.Regexes)
 	for i := 1; i < len(groups); i++ {
-		if vars["limit_"+strconv.Itoa(i)] = groups[i]; names[i] != "" {
+		vars["limit_"+strconv.Itoa(i)] = groups[i]
+		if names[i] != "" {
 			vars["limit_"+names[i]] = groups[i]
 		}
 	}

@@ -38,7 +38,8 @@ func startFlooder(t *task, number int, address string, longest time.Duration) (s
 	}
 	return func() {
 		_ = cmd.Process.Kill() // Wait tells whether it had ended already
-		if _ = cmd.Wait(); cmd.ProcessState.Exited() {
+		_ = cmd.Wait()
+		if cmd.ProcessState.Exited() {
 			t.Errorf("the flood ended before the measurement did")
 		}
 	}

@@ -92,7 +92,8 @@ func TestAProxysConnectionStays(t *testing.T) {
 		must(t, err)
 		response, err := http.ReadResponse(answers, nil)
 		must(t, err)
-		if response.Body.Close(); response.StatusCode != http.StatusForbidden {
+		response.Body.Close()
+		if response.StatusCode != http.StatusForbidden {
 			t.Errorf("%s: got %d", target, response.StatusCode)
 		}
 		time.Sleep(400 * time.Millisecond) // in which a direct client's connection would end

@@ -44,7 +44,8 @@ func TestPacedBurstGetsNoRefusalFromNginx(t *testing.T) { paceForNginx(t) }
 func BenchmarkOutboundPacing(b *testing.B) {
 	for b.Loop() {
 		share := paceForNginx(b)
-		if b.ReportMetric(share, "of-nginx-rate"); share < 0.95 {
+		b.ReportMetric(share, "of-nginx-rate")
+		if share < 0.95 {
 			b.Errorf("used %.3f of the rate, want 0.95", share)
 		}
 	}

@@ -274,7 +274,8 @@ func TestShortPauseHoldsRequests(t *testing.T) {
 	caddy := startLimited(t, "")
 	began := time.Now()
 	caddy.Expect(asking(429, "Retry-After:1"), 429)
-	if caddy.Expect(plainGet, 200); time.Since(began) < time.Second {
+	caddy.Expect(plainGet, 200)
+	if time.Since(began) < time.Second {
 		t.Errorf("a request was sent %s into a pause of a second", time.Since(began))
 	}
 }
@@ -333,7 +334,8 @@ func TestClientsCannotOpenABreaker(t *testing.T) {
 		"sends too much":  func() { caddy.Expect(testrig.Request{Method: "POST", Body: strings.Repeat("x", 100)}, 413) },
 		"sends a newline": func() { caddy.Expect(testrig.Request{Target: "/?name=a%0Ab"}, 502) },
 	} {
-		if misbehave(); caddy.Do(plainGet).Status != http.StatusOK {
+		misbehave()
+		if caddy.Do(plainGet).Status != http.StatusOK {
 			t.Fatalf("a client that %s opened the breaker", name)
 		}
 	}

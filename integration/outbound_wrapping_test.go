@@ -87,7 +87,8 @@ func TestWrappedGRPC(t *testing.T) {
 	must(t, err)
 	for _, want := range []string{"SERVING", "NOT_SERVING"} {
 		update, err := stream.Recv()
-		if must(t, err); update.Status.String() != want {
+		must(t, err)
+		if update.Status.String() != want {
 			t.Errorf("got %s, want %s", update.Status, want)
 		}
 		service.Shutdown()
@@ -118,7 +119,8 @@ func TestWrappedWebSocket(t *testing.T) {
 	fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 	reader := bufio.NewReader(conn)
 	response, err := http.ReadResponse(reader, nil)
-	if must(t, err); response.StatusCode != http.StatusSwitchingProtocols {
+	must(t, err)
+	if response.StatusCode != http.StatusSwitchingProtocols {
 		t.Fatalf("got %s", response.Status)
 	}
 	caddy.Expect(plainGet, 503)
@@ -151,7 +153,8 @@ func TestWrappedStreamsBothWays(t *testing.T) {
 	defer say.Close()
 	heard := bufio.NewScanner(response.Body)
 	for _, word := range []string{"one", "two"} {
-		if fmt.Fprintln(say, word); !heard.Scan() || heard.Text() != "heard "+word {
+		fmt.Fprintln(say, word)
+		if !heard.Scan() || heard.Text() != "heard "+word {
 			t.Fatalf("got %q for %q: %v", heard.Text(), word, heard.Err())
 		}
 	}

@@ -110,7 +110,8 @@ func (p *lineReader) readCaddyTiming(timeText string, duration gjson.Result, t *
 	switch t.unit, t.logged = time.Second, duration.Exists(); duration.Type {
 	case gjson.Null:
 	case gjson.Number:
-		if t.count, ok = parseCount(duration.Raw); !strings.ContainsAny(duration.Raw, ".eE") {
+		t.count, ok = parseCount(duration.Raw)
+		if !strings.ContainsAny(duration.Raw, ".eE") {
 			t.unit = p.DurationUnit
 		}
 	default:

@@ -148,7 +148,8 @@ func (s *source) readLine(line string, e *Entry) bool {
 }
 
 func (s *source) countUnreadable(line string, cause error) {
-	if s.summary.Unreadable++; s.summary.FirstUnreadable == "" {
+	s.summary.Unreadable++
+	if s.summary.FirstUnreadable == "" {
 		s.summary.FirstUnreadable = fmt.Sprintf("%s:%d: %v: %s", s.name, s.number, cause, nginx.Excerpt(line))
 	}
 }

@@ -62,7 +62,8 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 			held = sorted(held)
 			half := len(held) / 2
 			batch := held[:half]
-			if held, size = append(make([]Entry, 0, 2*Window), held[half:]...), size/2; !take(batch) {
+			held, size = append(make([]Entry, 0, 2*Window), held[half:]...), size/2
+			if !take(batch) {
 				return summary, nil
 			}
 		}

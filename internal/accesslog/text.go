@@ -106,7 +106,8 @@ func (m *matcher) matchParts(parts []part, text string) (rest string, ok bool) {
 			}
 			length = from + found
 		}
-		if from = length + 1; continues(part, text, length) {
+		from = length + 1
+		if continues(part, text, length) {
 			continue
 		}
 		if !m.set(part, text[:length]) {

@@ -110,7 +110,8 @@ func (r *record) set(v *variable, value string) bool {
 	case timeField, msecField:
 		var ended loggedTime
 		// $msec is the more exact, in whichever order the two come.
-		if ended, ok = r.times.read(value); v.field == msecField || r.values[msecField] == "" {
+		ended, ok = r.times.read(value)
+		if v.field == msecField || r.values[msecField] == "" {
 			r.ended = ended
 		}
 	case requestTimeField:

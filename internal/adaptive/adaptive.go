@@ -126,7 +126,8 @@ func (c *Cap) Observe(now clock.Time, latency clock.Duration, inProgress algo.Co
 	case r.answers+r.failures == 0:
 		r.began = now
 	}
-	if r.peak = max(r.peak, inProgress); outcome == Failed {
+	r.peak = max(r.peak, inProgress)
+	if outcome == Failed {
 		r.failures++ // its latency is left out, since failing is often quick
 	} else {
 		r.answers, r.sum, r.sumOfSquares = r.answers+1, r.sum+took, r.sumOfSquares+took*took
@@ -196,7 +197,8 @@ func (c *Cap) adjust(now clock.Time) {
 	// Good latency says nothing about a load far above the one that was tried.
 	c.value = c.clamp(min(value, max(before, 2*float64(r.peak)+1)))
 
-	if c.nextProbe = 0; measured >= max(c.baseline*raised, c.baseline+jitter) {
+	c.nextProbe = 0
+	if measured >= max(c.baseline*raised, c.baseline+jitter) {
 		c.nextProbe = now.Truncate(c.period()).Add(c.period())
 	}
 }

@@ -81,7 +81,8 @@ func (m *model) cap() algo.Cost { return m.caps[0].Limit(m.now, m.least, m.most)
 func (r result) holds(t *testing.T, peak float64, unloaded clock.Duration) {
 	t.Helper()
 	share, slowdown := r.perSecond/peak, float64(r.p99)/float64(unloaded)
-	if t.Logf("%.3f of the peak, p99 %.2f times the unloaded", share, slowdown); share < 0.9 || slowdown >= 3 {
+	t.Logf("%.3f of the peak, p99 %.2f times the unloaded", share, slowdown)
+	if share < 0.9 || slowdown >= 3 {
 		t.Fail()
 	}
 }
@@ -151,7 +152,8 @@ func TestFailuresLowerTheCapWithinItsBounds(t *testing.T) {
 		want    algo.Cost
 	}{{0, 40}, {0.8, 3}, {0, 40}, {1, 3}} {
 		m.failing = step.failing
-		if m.run(5000, 5*second); m.cap() != step.want {
+		m.run(5000, 5*second)
+		if m.cap() != step.want {
 			t.Errorf("with %.1f failing the cap is %d, want %d", step.failing, m.cap(), step.want)
 		}
 	}

@@ -75,7 +75,8 @@ func (j *jsonReader) validate(text string, value gjson.Result) error {
 // item reads any value. It returns how many records with an entry it has outside of arrays.
 func (j *jsonReader) item(text string, value gjson.Result, place jsonPlace) (records int, err error) {
 	j.jsonRead = text[:value.Index]
-	if place.depth++; place.depth > maxDepth {
+	place.depth++
+	if place.depth > maxDepth {
 		return 0, fmt.Errorf("the JSON is nested more than %d deep", maxDepth)
 	}
 	switch {

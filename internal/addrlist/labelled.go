@@ -16,7 +16,8 @@ func (r *listReader) isLabelled(text string) bool {
 		}
 		label, rest := cutColumn(line)
 		value, _ := cutColumn(rest)
-		if lines++; lines > mostLines || !isLabel(label) || value == "" {
+		lines++
+		if lines > mostLines || !isLabel(label) || value == "" {
 			return false
 		}
 		if isEntry(value) {
@@ -53,7 +54,8 @@ func (r *listReader) readLabelled(text string) error {
 		if s.met == 0 && addressLabel != "" && strings.TrimRight(label, "46") != strings.TrimRight(addressLabel, "46") {
 			return fmt.Errorf("%s and %s both label an address; choose with pick=NAME", quote(addressLabel), quote(label))
 		}
-		if addressLabel = label; s.met == 0 {
+		addressLabel = label
+		if s.met == 0 {
 			s.mark = mark{verdict: r.meaningOfName(label) & verdicts, name: label}
 		}
 		if err := errors.Join(r.accept(s), r.readRow(rest)); err != nil {

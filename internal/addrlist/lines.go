@@ -39,7 +39,8 @@ func (r *listReader) readRows(text string) error {
 	for ; text != ""; r.line++ {
 		var line string
 		line, text, _ = strings.Cut(text, "\n")
-		if line = withoutComment(line); r.verb != "" { // here a semicolon ends a statement; it starts no comment
+		line = withoutComment(line)
+		if r.verb != "" { // here a semicolon ends a statement; it starts no comment
 			line = strings.TrimLeft(line, "; \t")
 		}
 		var err error
@@ -153,7 +154,8 @@ func (r *listReader) noteColumns(line, entry, rest string) error {
 	if length, ok := parseLength(second); ok && length >= 8 && r.rows.withLength == r.set.entries-1 {
 		addr, _ := ParseAddr(entry)
 		if prefix := netip.PrefixFrom(addr, length); prefix.IsValid() && prefix == prefix.Masked() {
-			if r.rows.withLength++; length <= addr.BitLen()-2 && r.rows.shortNetwork == "" {
+			r.rows.withLength++
+			if length <= addr.BitLen()-2 && r.rows.shortNetwork == "" {
 				r.rows.shortNetwork, r.rows.shortNetworkLine = line, r.line
 			}
 		}

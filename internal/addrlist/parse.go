@@ -96,7 +96,8 @@ func ParseIPv4(text string) (number uint32, ok bool) {
 		for i++; i < len(text) && text[i]-'0' <= 9 && octet <= 255; i++ {
 			octet = octet*10 + uint32(text[i]-'0')
 		}
-		if number = number<<8 | octet; octet > 255 {
+		number = number<<8 | octet
+		if octet > 255 {
 			break
 		}
 		if part == 4 {

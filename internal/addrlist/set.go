@@ -93,7 +93,8 @@ func (b *setBuilder) add(first, last netip.Addr) error {
 		b.ipv4.add(uint64(IPv4Number(first))<<32 | uint64(IPv4Number(last)))
 		return nil
 	}
-	if b.ipv6Entries++; b.ipv6Entries > maxIPv6Entries {
+	b.ipv6Entries++
+	if b.ipv6Entries > maxIPv6Entries {
 		return fmt.Errorf("more than %d IPv6 entries", maxIPv6Entries)
 	}
 	b.ipv6.add(ipv6Range{first.As16(), last.As16()})

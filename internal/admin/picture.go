@@ -65,7 +65,8 @@ func (s zoneInspector) fill(shown *dashboard.Zone, now clock.Time, page pageID) 
 
 func (s zoneInspector) recent(now clock.Time) (recent dashboard.Recent) {
 	steps := recentSteps(s.history, now)
-	if recent.Limited = namedCounts(sum(steps)).Limited; recent.Rejected == 0 {
+	recent.Limited = namedCounts(sum(steps)).Limited
+	if recent.Rejected == 0 {
 		return recent
 	}
 	if key, found := mostRefused(steps); found {

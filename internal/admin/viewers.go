@@ -155,7 +155,8 @@ func (a *attempt) WriteHeader(status int) {
 	if a.status != 0 || status < http.StatusOK {
 		return
 	}
-	if a.status = status; a.admitted {
+	a.status = status
+	if a.admitted {
 		header := a.real.Header()
 		clear(header)
 		for name, values := range a.header {
@@ -166,7 +167,8 @@ func (a *attempt) WriteHeader(status int) {
 }
 
 func (a *attempt) Write(body []byte) (int, error) {
-	if a.WriteHeader(http.StatusOK); a.admitted {
+	a.WriteHeader(http.StatusOK)
+	if a.admitted {
 		return a.real.Write(body)
 	}
 	return len(body), nil

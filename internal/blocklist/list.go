@@ -177,7 +177,8 @@ func (l *List) makeRoom(now clock.Time) bool {
 		if b.Until < first.Until && (b.Until <= now || !b.Manual()) {
 			first = b
 		}
-		if seen++; seen == sample {
+		seen++
+		if seen == sample {
 			break
 		}
 	}

@@ -56,7 +56,8 @@ func (m *Map[K, V]) dropOne() {
 		if worth := m.worth(value); seen == 0 || worth < least {
 			poorest, least = key, worth
 		}
-		if seen++; seen == sample {
+		seen++
+		if seen == sample {
 			break
 		}
 	}

@@ -48,7 +48,8 @@ func parse(name, text string) (*statement, error) {
 			current.words = append(current.words, token)
 			continue
 		}
-		if depth++; depth > nginx.MaxNesting {
+		depth++
+		if depth > nginx.MaxNesting {
 			return nil, nginx.Position{File: name, Line: token.Line}.Errorf("blocks are nested more than %d deep", nginx.MaxNesting)
 		}
 		current.hasBlock, open, current = true, current, nil

@@ -56,7 +56,8 @@ type occurrences struct {
 }
 
 func (o *occurrences) add(example string) {
-	if o.count++; o.count == 1 {
+	o.count++
+	if o.count == 1 {
 		o.first = nginx.Excerpt(example)
 	}
 }

@@ -63,7 +63,8 @@ func (r *Reader) includeText(rules []Rule, context Context, include nginx.Statem
 	}
 	number := 0
 	err = nginx.Scan(path, text, "", r.files.Dialect, func(s *nginx.Statement) error {
-		if number++; len(runs) > 0 && number > runs[0].skip {
+		number++
+		if len(runs) > 0 && number > runs[0].skip {
 			if current := runs[0]; number == current.skip+current.count {
 				rules = append(rules, Rule{Include: &Include{Path: path, SHA256: digest, Skip: current.skip, Count: current.count}, At: include.At})
 				runs = runs[1:]
@@ -91,7 +92,8 @@ func longRuns(path, text string, dialect nginx.Dialect) (runs []run, total int, 
 		current = run{skip: total}
 	}
 	err = nginx.Scan(path, text, "", dialect, func(s *nginx.Statement) error {
-		if total++; !plainAccess(s) {
+		total++
+		if !plainAccess(s) {
 			endRun()
 		} else if err := EachClients(s.Args, func(Clients, string) {}); err == nil {
 			current.count++

@@ -71,7 +71,8 @@ func (z *Zone) readSize(value string) error {
 // readName reads NAME or NAME:SIZE.
 func (z *Zone) readName(value string) error {
 	name, size, sized := strings.Cut(value, ":")
-	if z.Name = name; sized {
+	z.Name = name
+	if sized {
 		return z.readSize(size)
 	}
 	return nil
@@ -117,7 +118,8 @@ func readUse(use *Use, zoneType string, params Params, args []string) error {
 		return err
 	}
 	use.Zone = cmp.Or(use.Zone, z.Name)
-	if z.Type, z.Name = "", ""; z != (Zone{}) {
+	z.Type, z.Name = "", ""
+	if z != (Zone{}) {
 		use.Declare = &z
 	}
 	return nil

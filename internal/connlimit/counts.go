@@ -67,7 +67,8 @@ func (c *counts[K]) take(key K, limit int64) bool {
 func (c *counts[K]) release(key K) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open[key]--; c.open[key] == 0 {
+	c.open[key]--
+	if c.open[key] == 0 {
 		delete(c.open, key)
 	}
 }

@@ -23,7 +23,8 @@ func (v *view) acrossZones(l list, keysOf func(Zone) (status.Ranking, bool), row
 			r.Zone = z.Name
 			l.Rows = append(l.Rows, r)
 		}
-		if l.Total += ranking.Total; z.Top.Incomplete != "" {
+		l.Total += ranking.Total
+		if z.Top.Incomplete != "" {
 			l.Note, l.Empty = notComplete, "Not known"
 		}
 	}

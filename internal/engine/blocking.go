@@ -121,7 +121,8 @@ func (s *RequestState) penaltyOfLines() (_ *Penalty, ownDoing bool) {
 		if c.Outcome != zone.Refused || c.DryRun || overruled || !l.Zone.isPerClient() {
 			continue
 		}
-		if ownDoing = true; l.Block != nil {
+		ownDoing = true
+		if l.Block != nil {
 			return l.Block, true
 		}
 	}

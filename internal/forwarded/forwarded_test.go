@@ -48,7 +48,8 @@ func TestUndeclaredProxy(t *testing.T) {
 		if got := FromUndeclaredProxy(r, vars); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
-		if vars["client_ip"] = "203.0.113.9"; FromUndeclaredProxy(r, vars) {
+		vars["client_ip"] = "203.0.113.9"
+		if FromUndeclaredProxy(r, vars) {
 			t.Errorf("%+v: although a handler has set the client's address", c)
 		}
 	}

@@ -43,7 +43,8 @@ func (h *heldConns) release(client netip.Prefix) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.total--
-	if h.byClient[client]--; h.byClient[client] == 0 {
+	h.byClient[client]--
+	if h.byClient[client] == 0 {
 		delete(h.byClient, client)
 	}
 }

@@ -66,7 +66,8 @@ func absentPaths(reader *maxminddb.Reader, paths []Path) ([]Path, error) {
 			}
 			return found
 		})
-		if tried++; err != nil || len(absent) == 0 || tried == mostRecords {
+		tried++
+		if err != nil || len(absent) == 0 || tried == mostRecords {
 			return absent, err
 		}
 	}

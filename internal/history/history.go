@@ -126,7 +126,8 @@ func (p *past) book(period Period, more Step) {
 		steps = append(steps, Step{Start: start})
 	}
 	last := &steps[len(steps)-1]
-	if last.Counts.Add(more.Counts); len(more.Keys) > 0 {
+	last.Counts.Add(more.Counts)
+	if len(more.Keys) > 0 {
 		last.Keys = topkeys.Merge(KeysPerStep, last.Keys, more.Keys)
 	}
 	p.steps[period] = steps

@@ -173,7 +173,8 @@ func randomSpecs(random *rand.Rand, parent string, depth int) (specs []Spec[stri
 	seen := map[string]bool{}
 	for range random.IntN(3 + 3*depth) {
 		s := Spec[string]{Modifier: []string{"", "", "", "=", "^~", "~", "~*"}[random.IntN(7)], Value: fmt.Sprint(random.Uint32())}
-		if s.Pattern = parent + pick(random, 2, "a", "A", "b", "/", "a/"); s.isRegex() {
+		s.Pattern = parent + pick(random, 2, "a", "A", "b", "/", "a/")
+		if s.isRegex() {
 			s.Pattern = []string{"a$", "^/a", "b/", "/A", "/a", "a.*b", "/$"}[random.IntN(7)]
 		}
 		if id := fmt.Sprint(s.Modifier == "=", s.isRegex(), s.Pattern); !seen[id] {

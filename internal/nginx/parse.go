@@ -92,7 +92,8 @@ func (p *parser) scan(block string, depth, opened int, visit func(*Statement) er
 		}
 		s = Statement{At: p.position(firstLine), Name: words[0], Args: words[1:], Loose: closer == 0 && lastLine > firstLine}
 		words = words[:0]
-		if p.count++; p.count > MaxStatements {
+		p.count++
+		if p.count > MaxStatements {
 			return s.At.Errorf("more than %d statements", MaxStatements)
 		}
 		if closer == '{' {

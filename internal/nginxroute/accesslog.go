@@ -102,7 +102,8 @@ func (f *LogFormat) Provision(caddy.Context) error {
 		return fmt.Errorf("escape takes default, json or none, not %q", f.Escape)
 	}
 	c := new(compiler)
-	if f.format, f.condition = c.text(f.Line), c.text(f.If); f.Line == "" {
+	f.format, f.condition = c.text(f.Line), c.text(f.If)
+	if f.Line == "" {
 		f.format = c.text(CombinedFormat)
 	}
 	f.Encoder = zapcore.NewJSONEncoder(zapcore.EncoderConfig{}) // takes the fields that the format leaves out

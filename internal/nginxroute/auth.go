@@ -254,7 +254,8 @@ func (w *subresponse) Write(body []byte) (int, error) {
 //	}
 func parseAuth(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 	a := new(Auth)
-	if h.Next(); h.NextArg() {
+	h.Next()
+	if h.NextArg() {
 		return nil, h.Err("nginx_auth takes only a matcher and a block")
 	}
 	for h.NextBlock(0) {

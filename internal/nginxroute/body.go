@@ -98,7 +98,8 @@ func (b *requestBody) store(ctx context.Context, body io.Reader) error {
 	}
 	stillNamed := os.Remove(file.Name()) != nil // Windows removes only a closed file
 	context.AfterFunc(ctx, func() {
-		if file.Close(); stillNamed {
+		file.Close()
+		if stillNamed {
 			os.Remove(file.Name())
 		}
 	})

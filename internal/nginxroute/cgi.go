@@ -56,7 +56,8 @@ var (
 	fastCGIIndex = defineValue("fastcgi_index", "", func(_ *compiler, name string) string { return name })
 	fastCGISplit = defineValue("fastcgi_split_path_info", nil, func(c *compiler, expr string) *pattern.Pattern {
 		regex, err := pattern.Compile(expr, false)
-		if c.check(err); err == nil && len(regex.Names()) != 3 {
+		c.check(err)
+		if err == nil && len(regex.Names()) != 3 {
 			c.failf("the regex needs two groups")
 		}
 		return regex
@@ -129,7 +130,8 @@ func (CGITransport) CaddyModule() caddy.ModuleInfo {
 
 // UnmarshalCaddyfile reads "transport nginx_cgi".
 func (CGITransport) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	if d.Next(); d.NextArg() || d.NextBlock(0) {
+	d.Next()
+	if d.NextArg() || d.NextBlock(0) {
 		return d.Err("nginx_cgi takes nothing; its settings, such as fastcgi_param, go in an nginx block")
 	}
 	return nil

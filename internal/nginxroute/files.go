@@ -20,7 +20,8 @@ import (
 func init() {
 	caddy.RegisterModule(Files{})
 	httpcaddyfile.RegisterHandlerDirective("nginx_files", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
-		if h.Next(); h.NextArg() || h.NextBlock(0) {
+		h.Next()
+		if h.NextArg() || h.NextBlock(0) {
 			return nil, h.Err("nginx_files takes nothing; its settings, such as index, go in an nginx block")
 		}
 		return Files{}, nil

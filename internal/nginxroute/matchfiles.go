@@ -114,7 +114,8 @@ func (*MatchFile) CaddyModule() caddy.ModuleInfo {
 
 // UnmarshalCaddyfile reads "nginx_file -f|-d|-e|-x PATH".
 func (m *MatchFile) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	if d.Next(); !d.AllArgs(&m.Test, &m.Path) || fileTests[m.Test] == nil || d.Next() {
+	d.Next()
+	if !d.AllArgs(&m.Test, &m.Path) || fileTests[m.Test] == nil || d.Next() {
 		return d.WrapErr(errFileTest)
 	}
 	return nil

@@ -74,7 +74,8 @@ func addTypes(c *compiler, table map[string]string, args []string) map[string]st
 		c.failf("takes a type and its extensions, or standard, or none")
 	}
 	for _, extension := range args[1:] {
-		if table[strings.ToLower(extension)] = args[0]; args[0] == "none" {
+		table[strings.ToLower(extension)] = args[0]
+		if args[0] == "none" {
 			delete(table, strings.ToLower(extension))
 		}
 	}

@@ -82,7 +82,8 @@ func (req *request) findRealIP() {
 			break
 		}
 		req.hasRealIP, req.realPort = true, ""
-		if req.vars[caddyhttp.ClientIPVarKey] = hop.Addr().String(); hop.Port() != 0 {
+		req.vars[caddyhttp.ClientIPVarKey] = hop.Addr().String()
+		if hop.Port() != 0 {
 			req.realPort = strconv.Itoa(int(hop.Port()))
 		}
 		if !realIPRecursive.of(req) || !trusted.contain(hop.Addr()) {

@@ -16,7 +16,8 @@ func init() {
 	caddy.RegisterModule(Rewrite{})
 	httpcaddyfile.RegisterHandlerDirective("nginx_rewrite", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		var re Rewrite
-		if h.Next(); !h.AllArgs(&re.URI) {
+		h.Next()
+		if !h.AllArgs(&re.URI) {
 			return nil, h.Err("write: nginx_rewrite MATCHER URI, with * to match every request")
 		}
 		return re, nil

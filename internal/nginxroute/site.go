@@ -168,7 +168,8 @@ func headSize(r *http.Request) (line, longest, total int64) {
 	for name, values := range r.Header {
 		for _, value := range values {
 			size := int64(len(name) + len(": ") + len(value) + lineEnd)
-			if total += size; name != "Cookie" || r.ProtoMajor == 1 { // Go has joined the cookies of later protocols
+			total += size
+			if name != "Cookie" || r.ProtoMajor == 1 { // Go has joined the cookies of later protocols
 				longest = max(longest, size)
 			}
 		}
@@ -201,7 +202,8 @@ func (req *request) resumeAfterError() {
 //	}
 func parseBlock(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 	b := new(Block)
-	if h.Next(); h.NextArg() {
+	h.Next()
+	if h.NextArg() {
 		return nil, h.Err("nginx takes only a block, with one of nginx's directives on each line")
 	}
 	for h.NextBlock(0) {

@@ -194,7 +194,8 @@ func (req *request) followAccelRedirect(w http.ResponseWriter, target string) er
 		return caddyhttp.Error(http.StatusNotFound, errUnsafeRedirect)
 	}
 	r := req.http.WithContext(req.http.Context())
-	if req.body.dropped = true; r.Method != http.MethodHead {
+	req.body.dropped = true
+	if r.Method != http.MethodHead {
 		r.Method = http.MethodGet
 	}
 	return reroute(w, r, "", func() {

@@ -45,7 +45,8 @@ func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {
 	}
 	apps := object{"http": object{"servers": servers}}
 	if limits := whole.Apps.Limits; limits != nil {
-		if apps["limits"] = limits; limits["store"] != nil {
+		apps["limits"] = limits
+		if limits["store"] != nil {
 			// It is never started, and the real one's password may not be at hand.
 			limits["store"] = object{"urls": []string{"redis://localhost"}}
 		}
@@ -127,7 +128,8 @@ func stripHandler(handler object) object {
 	case name == "reverse_proxy" && handler["rewrite"] != nil && handler["handle_response"] != nil:
 		standIn["for"], standIn["authenticates"] = "forward_auth", true
 	case caddycompat.MayAnswer(name) && handler["pass_thru"] != true:
-		if standIn["answers"] = true; handler["abort"] == true {
+		standIn["answers"] = true
+		if handler["abort"] == true {
 			standIn["status"] = "444"
 		} else if status, ok := handler["status_code"].(json.Number); ok {
 			standIn["status"] = status.String()

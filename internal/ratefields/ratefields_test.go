@@ -99,7 +99,8 @@ func TestWritingKeepsTheTighterFields(t *testing.T) {
 		{writeDraft, `RateLimit: "up";r=3;t=21`, `RateLimit: "up";r=3;t=21`},
 	} {
 		header := headerOf(c.present)
-		if c.write(header); !reflect.DeepEqual(header, headerOf(c.want)) {
+		c.write(header)
+		if !reflect.DeepEqual(header, headerOf(c.want)) {
 			t.Errorf("over %q: got %v, want %q", c.present, header, c.want)
 		}
 	}

@@ -167,7 +167,8 @@ func TestDamagedAndUnwritableCopies(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	reloaded, _ := Open(s.config)
-	if reloaded.Inherit(list); !holds(reloaded, "192.0.2.1") {
+	reloaded.Inherit(list)
+	if !holds(reloaded, "192.0.2.1") {
 		t.Error("a reload lost the list")
 	}
 }
@@ -180,7 +181,8 @@ func TestWatchTriesAgain(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	list.Watch(ctx, func(err error) {
-		if s.handler.Store(new(text("192.0.2.1\n"))); err == nil {
+		s.handler.Store(new(text("192.0.2.1\n")))
+		if err == nil {
 			cancel()
 		}
 	})

@@ -79,7 +79,8 @@ func (t *Tally) Add(c *zone.Claim, result zone.Result) {
 	} else {
 		limited.Rejected++
 	}
-	if t.limited[c.Key] = limited; len(t.limited) > mostKeys {
+	t.limited[c.Key] = limited
+	if len(t.limited) > mostKeys {
 		for _, key := range t.mostLimited()[mostKeys/2:] {
 			delete(t.limited, key)
 		}

@@ -144,7 +144,8 @@ func TestDamageIsNeverSilent(t *testing.T) {
 		p := newProcess(t, p.path, noon)
 		z := p.quota("quota")
 		if _, err := p.tryOpen(z); err != nil {
-			if refused++; !errors.Is(err, errDamaged) && !errors.Is(err, errNewer) || !bytes.Equal(content, p.bytes()) {
+			refused++
+			if !errors.Is(err, errDamaged) && !errors.Is(err, errNewer) || !bytes.Equal(content, p.bytes()) {
 				t.Fatalf("trial %d: %v", trial, err)
 			}
 			continue

@@ -44,7 +44,8 @@ func TestRestartsChangeNothing(t *testing.T) {
 					continue
 				}
 				p.journals[z.ID].stale = random.IntN(5) == 0
-				if p.flush(); random.IntN(3) == 0 {
+				p.flush()
+				if random.IntN(3) == 0 {
 					p = p.restart(clock.Duration(random.Int64N(int64(hour))))
 					z = p.held(newZone())
 				}
@@ -150,14 +151,16 @@ func TestACrashInTheMiddleOfASnapshot(t *testing.T) {
 		for n := range 100 {
 			p.charge(z, n, 1)
 		}
-		if p.flush(); p.journals[z.ID].snapshot == nil {
+		p.flush()
+		if p.journals[z.ID].snapshot == nil {
 			t.Fatal("no snapshot is in progress")
 		}
 		if round == 1 { // this one ends, with changes on both sides of where it had got to
 			for n := range 100 {
 				p.reset(z, 100+n)
 			}
-			if p.flush(); p.journals[z.ID].snapshot != nil || p.file.index[z.ID].First == 0 {
+			p.flush()
+			if p.journals[z.ID].snapshot != nil || p.file.index[z.ID].First == 0 {
 				t.Fatal("the snapshot has not replaced anything")
 			}
 		}
@@ -179,7 +182,8 @@ func TestTheFileIsBoundedAsTheZoneIs(t *testing.T) {
 	z := open()
 	p.charge(z, -1, 100)
 	for n := range 400_000 {
-		if p.charge(z, n, 1); n%2000 == 0 {
+		p.charge(z, n, 1)
+		if n%2000 == 0 {
 			p.flush()
 		}
 	}
@@ -189,7 +193,8 @@ func TestTheFileIsBoundedAsTheZoneIs(t *testing.T) {
 	p = p.restart(0)
 	p.expect(open(), -1, 100, 0)
 	p.now.Add(36 * hour)
-	if p.flush(); len(p.file.index) > 0 {
+	p.flush()
+	if len(p.file.index) > 0 {
 		t.Errorf("after the next day the file still has %v", p.file.index)
 	}
 }
@@ -222,7 +227,8 @@ func TestExpiredKeysLeaveAQuietZone(t *testing.T) {
 	}
 	p.flush()
 	p.now.Add(day)
-	if p.flush(); p.file.index[z.ID].Size > 40 {
+	p.flush()
+	if p.file.index[z.ID].Size > 40 {
 		t.Errorf("one ban takes %d bytes", p.file.index[z.ID].Size)
 	}
 }

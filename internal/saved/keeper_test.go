@@ -63,7 +63,8 @@ func TestAnOperatorsBanStartsTheSaving(t *testing.T) {
 		}
 		p = p.restart(10 * minute)
 		p.expect(open(), 1, 0, 0)
-		if p.flush(); p.file != nil {
+		p.flush()
+		if p.file != nil {
 			t.Error("the file is held with nothing to save")
 		}
 	}
@@ -216,11 +217,13 @@ func TestAnUnnamedZoneStaysUntilItExpires(t *testing.T) {
 
 			p = p.restart(c.lasts - 1)
 			p.hold(p.quota("other"))
-			if p.flush(); p.file.index[z.ID].empty() {
+			p.flush()
+			if p.file.index[z.ID].empty() {
 				t.Fatal("it went early")
 			}
 			p.now.Add(1)
-			if p.flush(); len(p.file.index) > 0 {
+			p.flush()
+			if len(p.file.index) > 0 {
 				t.Fatalf("the file still has %v", p.file.index)
 			}
 		})

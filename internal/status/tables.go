@@ -80,7 +80,8 @@ func (s Server) String() string {
 		p.linef("Store: %s; %s calls, %s on average; %s errors; %s decisions made without it",
 			state, Number(store.Calls), store.Latency(), Number(store.Errors), Number(store.Fallbacks))
 	}
-	if rows = nil; len(s.Lists) > 0 {
+	rows = nil
+	if len(s.Lists) > 0 {
 		for _, list := range s.Lists {
 			age := Span(list.AgeSeconds)
 			if list.NotDownloaded {
@@ -96,7 +97,8 @@ func (s Server) String() string {
 			}
 		}
 	}
-	if rows = nil; len(s.Upstreams) > 0 {
+	rows = nil
+	if len(s.Upstreams) > 0 {
 		for _, upstream := range s.Upstreams {
 			rows = append(rows, []string{upstream.Address, cmp.Or(upstream.Breaker, "none"), cmp.Or(upstream.Paused(), "none")})
 		}

@@ -53,7 +53,8 @@ func (l *Ledger) ShareBlocks(ctx context.Context, list *blocklist.List) {
 		})
 		// An outage has a log line of its own. This one is for a fault such as a missing right.
 		const lasting = 10
-		if failures++; err == nil || !l.Stats().Up {
+		failures++
+		if err == nil || !l.Stats().Up {
 			failures = 0
 		} else if failures == lasting {
 			l.logger.Error("blocks cannot be shared through the store; each node keeps its own", zap.Error(err))
@@ -115,7 +116,8 @@ func parseBlock(record string, storeNow int64, now clock.Time) (b blocklist.Bloc
 	b = blocklist.Block{Network: blocklist.Widen(network), Offences: uint8(offences), Rule: words[5]}
 	for i, moment := range []*clock.Time{&b.Changed, &b.Until, &b.Forget} {
 		inStore, timeErr := strconv.ParseInt(words[1+i], 10, 64)
-		if err = errors.Join(err, timeErr); inStore != 0 {
+		err = errors.Join(err, timeErr)
+		if inStore != 0 {
 			*moment = now.Add(clock.Duration(inStore-storeNow) * millisecond)
 		}
 	}

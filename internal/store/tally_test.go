@@ -27,7 +27,8 @@ func steady(fake *testClock, nodes []*node, intervals, each int, l line) (admitt
 	for step := range intervals * each {
 		fake.Add(interval / clock.Duration(each))
 		for i, n := range nodes {
-			if admitted += n.admits(1, l); step%each == (i+1)*each/len(nodes)-1 {
+			admitted += n.admits(1, l)
+			if step%each == (i+1)*each/len(nodes)-1 {
 				reconcile(n)
 			}
 		}

@@ -113,7 +113,8 @@ func (b *Browser) next() (message browserMessage) {
 		b.faults = append(b.faults, string(message.Params))
 	case "Network.requestWillBeSent":
 		var event struct{ Request struct{ URL string } }
-		if check(b.t, json.Unmarshal(message.Params, &event)); !strings.HasPrefix(event.Request.URL, "data:") {
+		check(b.t, json.Unmarshal(message.Params, &event))
+		if !strings.HasPrefix(event.Request.URL, "data:") {
 			b.requests = append(b.requests, event.Request.URL)
 		}
 	}

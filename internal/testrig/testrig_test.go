@@ -87,7 +87,8 @@ func TestCrashInTheOutputFails(t *testing.T) {
 	} {
 		r := &recorder{T: t}
 		caddy := Caddy{Server: &Server{Client: NewClient(r, "")}}
-		if caddy.checkOutput(output); fmt.Sprint(r.outcomes) != want {
+		caddy.checkOutput(output)
+		if fmt.Sprint(r.outcomes) != want {
 			t.Errorf("%q: %v, want %s", output, r.outcomes, want)
 		}
 	}

@@ -128,7 +128,8 @@ func Merge(most int, lists ...[]Entry) []Entry {
 			places[entry.Key], merged = len(merged), append(merged, entry)
 			continue
 		}
-		if entry.Counts.Add(merged[i].Counts); entry.Text == "" {
+		entry.Counts.Add(merged[i].Counts)
+		if entry.Text == "" {
 			entry.Text, entry.Cut = merged[i].Text, merged[i].Cut
 		}
 		merged[i] = entry

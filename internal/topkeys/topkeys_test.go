@@ -26,7 +26,8 @@ func TestCountsAreNeverTooHighAndHeavyKeysAreKept(t *testing.T) {
 		}
 		kept := map[table.Key]bool{}
 		for _, entry := range sketch.Drain() {
-			if kept[entry.Key] = true; entry.Counts.Rejected() > exact[entry.Key] {
+			kept[entry.Key] = true
+			if entry.Counts.Rejected() > exact[entry.Key] {
 				t.Fatalf("%s: counted %d of %d", entry.Key, entry.Counts.Rejected(), exact[entry.Key])
 			}
 		}
@@ -44,7 +45,8 @@ func TestCountsAreNeverTooHighAndHeavyKeysAreKept(t *testing.T) {
 func TestAFloodOfKeysHidesNoAbuser(t *testing.T) {
 	var sketch Sketch
 	for n := range 200_000 {
-		if sketch.Add(key(n+10), zone.Rejected, 1); n >= 100_000 && n%20 == 0 { // it starts late
+		sketch.Add(key(n+10), zone.Rejected, 1)
+		if n >= 100_000 && n%20 == 0 { // it starts late
 			sketch.Add(key(1), zone.Rejected, 1)
 		}
 	}

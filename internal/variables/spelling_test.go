@@ -76,7 +76,8 @@ func TestRevealKeepsSecrets(t *testing.T) {
 		r.Point(httptest.NewRequest("GET", "/a-long-path?password=1", nil), nil)
 		r.HTTP.Header.Set("Authorization", "Bearer a-long-secret-token")
 		key, of := spellingKey(t, text, Grouping{}), table.Key{}
-		if key.Of(&r, &of); string(key.Reveal(&r, of)) != want {
+		key.Of(&r, &of)
+		if string(key.Reveal(&r, of)) != want {
 			t.Errorf("%s: got %q, want %q", text, key.Reveal(&r, of), want)
 		}
 	}

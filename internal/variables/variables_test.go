@@ -213,7 +213,8 @@ func TestCertificateNamesInKeysKeepTheirSpelling(t *testing.T) {
 	r := testRequest("192.0.2.9:7", "/")
 	r.HTTP.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{Subject: pkix.Name{CommonName: "Zoë"}}}}
 	var key table.Key
-	if compiled.Of(r, &key); key.String() != "CN=Zoë" {
+	compiled.Of(r, &key)
+	if key.String() != "CN=Zoë" {
 		t.Errorf("got %s", key)
 	}
 }
@@ -226,7 +227,8 @@ func TestWhatCannotBeWorkedOutIsAnError(t *testing.T) {
 			t.Fatal(err)
 		}
 		r := testRequest("192.0.2.9:7", "/?slow="+strings.Repeat("a", 60)+"b")
-		if template.Value(r); r.Err == nil {
+		template.Value(r)
+		if r.Err == nil {
 			t.Errorf("%s passed for empty", text)
 		}
 	}

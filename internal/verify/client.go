@@ -210,7 +210,8 @@ func (c *client) do(r probe.Request, number int) answer {
 	a.took, a.received = time.Since(start), c.backends.Received()
 	c.putBack(conn, reusable)
 	if a.status == statusSilent {
-		if c.silences++; c.silences == 3 {
+		c.silences++
+		if c.silences == 3 {
 			c.giveUp(fmt.Errorf("a copy has left three requests unanswered for %s; the last was %s", patience, r))
 		}
 	}

@@ -33,7 +33,8 @@ func (c *comparison) addLogged() error {
 			if !ok {
 				continue
 			}
-			if count++; count <= loggedSample {
+			count++
+			if count <= loggedSample {
 				sample = append(sample, logged)
 			} else if i := random.IntN(count); i < loggedSample {
 				sample[i] = logged

@@ -99,7 +99,8 @@ func TestWindowMemoryFollowsRequests(t *testing.T) {
 			worst = max(worst, z.Stats().Bytes/keys)
 		}
 	}
-	if t.Logf("at most %d bytes a key", worst); worst > 64 {
+	t.Logf("at most %d bytes a key", worst)
+	if worst > 64 {
 		t.Errorf("%d bytes a key", worst)
 	}
 }

@@ -52,7 +52,8 @@ func (b *printer) withComments(list []*Node) (out []*Node) {
 func (b *printer) write(list []*Node, depth int) {
 	const deepestIndent = 10 // caddy fmt goes no further
 	indent := strings.Repeat("\t", min(depth, deepestIndent))
-	if list = Ungroup(list); b.comments != nil {
+	list = Ungroup(list)
+	if b.comments != nil {
 		list = b.withComments(list)
 	}
 	for i, n := range list {

@@ -35,7 +35,8 @@ func (s *snippets) count(list []*Node) {
 				s.keys[n] = Text(n.Children)
 			}
 			key := s.keys[n]
-			if s.uses[key]++; s.shared(n) {
+			s.uses[key]++
+			if s.shared(n) {
 				continue
 			}
 		}

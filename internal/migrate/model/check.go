@@ -74,7 +74,8 @@ func checkValues(s nginx.Statement) error {
 			err = checkUpstream(s)
 		}
 	case "fastcgi_pass", "grpc_pass", "uwsgi_pass", "scgi_pass":
-		if err = checkUpstream(s); strings.HasPrefix(s.Args[0], "suwsgi:") {
+		err = checkUpstream(s)
+		if strings.HasPrefix(s.Args[0], "suwsgi:") {
 			err = s.Errorf("uwsgi over TLS is not carried; have the backend speak HTTPS, or plain uwsgi")
 		}
 	case "server_name", "valid_referers":

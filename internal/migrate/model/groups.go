@@ -55,7 +55,8 @@ func GroupsRead(sc *Scope, steps []Step) []string {
 		if _, tries := RegexOf(st); tries {
 			break
 		}
-		if list = append(list, NumberedGroups(st.Args...)...); st.Then != nil {
+		list = append(list, NumberedGroups(st.Args...)...)
+		if st.Then != nil {
 			list = append(list, GroupsRead(st.Then, st.Then.Script)...)
 		}
 	}

@@ -156,7 +156,8 @@ func (t *Config) add(sc *Scope, s nginx.Statement) error {
 		sc.addOwn(s)
 		return t.Variables.assign(sc, s)
 	case "proxy_redirect", "proxy_cookie_path", "proxy_cookie_domain":
-		if sc.addOwn(s); strings.HasPrefix(s.Args[0], "~") {
+		sc.addOwn(s)
+		if strings.HasPrefix(s.Args[0], "~") {
 			return t.Variables.noteGroups(s, strings.TrimLeft(s.Args[0], "~*"))
 		}
 	case "types":
@@ -226,7 +227,8 @@ func (t *Config) addLocation(sc *Scope, s nginx.Statement) error {
 			loc.regex, err = pattern.Compile(loc.Pattern, loc.Modifier == "~*")
 		}
 	case spec.Modifier == "" && strings.HasPrefix(spec.Pattern, "@"):
-		if loc.Modifier = "@"; sc.Context != InServer {
+		loc.Modifier = "@"
+		if sc.Context != InServer {
 			return s.Errorf("a named location must stand directly in a server")
 		}
 	}
@@ -248,7 +250,8 @@ func (t *Config) addStep(sc *Scope, s nginx.Statement) error {
 			err = s.Errorf("%q is neither a status nor a URL", s.Args[0])
 		}
 	case "rewrite":
-		if err = t.Variables.noteGroups(s, s.Args[0]); s.Args[1] == "" || !slices.Contains([]string{"", "last", "break", "redirect", "permanent"}, RewriteFlag(st)) {
+		err = t.Variables.noteGroups(s, s.Args[0])
+		if s.Args[1] == "" || !slices.Contains([]string{"", "last", "break", "redirect", "permanent"}, RewriteFlag(st)) {
 			err = s.Errorf("takes a regex, a replacement and one of last, break, redirect and permanent")
 		}
 	case "if":
@@ -261,7 +264,8 @@ func (t *Config) addStep(sc *Scope, s nginx.Statement) error {
 		} else if err == nil {
 			err = checkDollars(s, c.Operand)
 		}
-		if st.Then = sc.child(s, InLocationIf); sc.Context == InServer {
+		st.Then = sc.child(s, InLocationIf)
+		if sc.Context == InServer {
 			st.Then.Context = InServerIf
 		}
 		if err == nil {

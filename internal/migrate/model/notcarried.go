@@ -114,7 +114,8 @@ func (t *Config) setAside(sc *Scope, s nginx.Statement) {
 	case features.Has(name) && !off:
 		leave("Caddy has no equal of this")
 	case otherVariables.Has(name):
-		if leave("Caddy cannot work out this variable"); strings.Contains(name, "lua") && sc.Context != InHTTP {
+		leave("Caddy cannot work out this variable")
+		if strings.Contains(name, "lua") && sc.Context != InHTTP {
 			sc.obstruct(s, false)
 		}
 	case i >= 0:

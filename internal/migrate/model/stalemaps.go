@@ -37,7 +37,8 @@ func (t *Config) findStaleMaps(server *Scope) {
 		before := map[string]bool{} // the uses that a change of the URI may follow
 		for _, sc := range scopes {
 			if use := t.useOf(sc, name); use.text != "" {
-				if uses = append(uses, use); sc == server || mayChangeURI(sc) {
+				uses = append(uses, use)
+				if sc == server || mayChangeURI(sc) {
 					before[use.text] = true
 				}
 			}

@@ -89,7 +89,8 @@ func (w blockWriter) changes(sc *model.Scope, outer inForce) ([]*emit.Node, inFo
 		if len(rules) == 0 && len(outer[k.Name]) > 0 && k.Name == model.Access {
 			rules = []nginx.Statement{{Name: "allow", Args: []string{"all"}}}
 		}
-		if inner[k.Name] = rules; len(rules) == 0 {
+		inner[k.Name] = rules
+		if len(rules) == 0 {
 			inner[k.Name] = outer[k.Name]
 		} else if !model.SameStatements(rules, outer[k.Name]) && (len(outer[k.Name]) > 0 || !model.AllowsAll(rules)) {
 			lines = append(lines, w.ruleLines(rules, "")...)

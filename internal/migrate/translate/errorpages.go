@@ -53,7 +53,8 @@ func (s *site) usePages(sc *model.Scope, p *pass) []*emit.Node {
 	}
 	tag := s.pagesTag(s.pageSets.index(sc.All("error_page")))
 	unchanged := tag == p.pages || p.pages == "" && tag == "none" && !s.reroutes
-	if p.pages = tag; unchanged {
+	p.pages = tag
+	if unchanged {
 		return nil
 	}
 	return emit.Nodes(emit.Line("vars", "error_pages", tag))

@@ -88,7 +88,8 @@ func (s *site) tryFiles(sc *model.Scope, p pass) (lines []*emit.Node, never bool
 	}
 	candidates, fallback := s.tryNames(sc, st)
 	if len(candidates) == 0 {
-		if lines = s.fallback(sc, st, fallback, p); strings.HasPrefix(fallback, "@") {
+		lines = s.fallback(sc, st, fallback, p)
+		if strings.HasPrefix(fallback, "@") {
 			lines = emit.Nodes(emit.Block(lines, "route")) // or its rules would join those of this location
 		}
 		return lines, true
@@ -120,7 +121,8 @@ func (s *site) tryNames(sc *model.Scope, st nginx.Statement) (candidates []strin
 		return candidates[:len(candidates)-1], "=404"
 	}
 	if cut, found := strings.CutPrefix(fallback, prefix); found && prefix != "" && !model.IsConstant(fallback) {
-		if fallback = cut; !strings.Contains(cut, prefix) {
+		fallback = cut
+		if !strings.Contains(cut, prefix) {
 			s.Report.Add(report.Trap, st, "under an alias nginx cuts %s from the fallback, which becomes %s", prefix, cut)
 		}
 	}

@@ -202,7 +202,8 @@ func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.No
 				continue
 			}
 			value, why := s.withoutRoot(sc, set.Args[1])
-			if steps[i].Args = []string{set.Args[0], value}; why != "" {
+			steps[i].Args = []string{set.Args[0], value}
+			if why != "" {
 				s.unwritten[sc] = append(s.unwritten[sc], model.Obstacle{Statement: set.Statement, Why: why})
 			}
 		}
@@ -212,7 +213,8 @@ func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.No
 			lines = append(lines, emit.Matcher(name, tests...))
 		}
 		for _, st := range steps {
-			if s.Report.Carry(st.Statement); st.Name == "return" {
+			s.Report.Carry(st.Statement)
+			if st.Name == "return" {
 				lines = append(lines, emit.Block(s.answer(sc, st, s.pass), "handle", name))
 			} else {
 				lines = append(lines, emit.Line("vars", name, model.VarName(model.VariableName(st.Args[0])), s.expand(st.Args[1], asValue)))
@@ -224,7 +226,8 @@ func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.No
 
 func (s *snippet) ownTest(sc *model.Scope, c model.Condition) (test *emit.Node, why string) {
 	var whyNot string
-	if c.Subject, why = s.withoutRoot(sc, c.Subject); !c.IsRegex() {
+	c.Subject, why = s.withoutRoot(sc, c.Subject)
+	if !c.IsRegex() {
 		c.Operand, whyNot = s.withoutRoot(sc, c.Operand)
 	}
 	before, test, fault := s.test(c)
@@ -241,7 +244,8 @@ func (s *snippet) isNeededSet(st model.Step) bool {
 	}
 	var texts []string
 	for _, sc := range s.scopes {
-		if texts = append(texts, s.Keys(sc)...); sc.Name == "if" {
+		texts = append(texts, s.Keys(sc)...)
+		if sc.Name == "if" {
 			texts = append(texts, sc.Args...)
 		}
 	}

@@ -70,7 +70,8 @@ func (s *snippet) mayChoose(paths model.Choice) []*model.Scope {
 			return !pathregex.MayStartWith(loc.Pattern, loc.Modifier == "~*", paths.Path)
 		})
 		if !c.AddsSlash && c.Overlaps(paths) && !ruledOut {
-			if list = append(list, c.Location); c.Covers(paths) {
+			list = append(list, c.Location)
+			if c.Covers(paths) {
 				break
 			}
 		}

@@ -117,7 +117,8 @@ var statusUse = regexp.MustCompile(`\$(?:status\b|\{status\})`)
 func (s *site) answer(at *model.Scope, st model.Step, p pass) []*emit.Node {
 	code, body := "302", st.Args[len(st.Args)-1]
 	if model.IsStatus(st.Args[0]) {
-		if code = st.Args[0]; len(st.Args) == 1 {
+		code = st.Args[0]
+		if len(st.Args) == 1 {
 			body = ""
 		}
 	}

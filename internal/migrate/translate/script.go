@@ -131,7 +131,8 @@ func (sc *script) steps(at *model.Scope, final bool, p *pass) (lines []*emit.Nod
 			name := p.names.Matcher("not stopped")
 			written, ended = emit.Nodes(emit.Matcher(name, emit.Not(emit.Line("vars", "stopped", "yes"))), emit.Block(written, "route", name)), false
 		}
-		if lines = append(lines, apart(lines, written)...); ended {
+		lines = append(lines, apart(lines, written)...)
+		if ended {
 			break
 		}
 	}

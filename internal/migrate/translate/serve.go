@@ -21,13 +21,15 @@ func (s *site) location(loc *model.Scope, p pass) []*emit.Node {
 	}
 	lines := slices.Concat(leftComments(loc), s.useSettings(loc, &p), s.refusalsFor(loc.Obstacles()), s.usePages(loc, &p))
 	guard, shut := s.onlyInternal(loc, p)
-	if lines = append(lines, guard...); shut {
+	lines = append(lines, guard...)
+	if shut {
 		return lines
 	}
 	if e := loc.LimitExcept; e != nil && !p.isSubrequest && s.needsOwnRoute(e, p) {
 		methods := []string{"method"}
 		for _, method := range e.Args {
-			if methods = append(methods, strings.ToUpper(method)); strings.EqualFold(method, "GET") {
+			methods = append(methods, strings.ToUpper(method))
+			if strings.EqualFold(method, "GET") {
 				methods = append(methods, "HEAD")
 			}
 		}

@@ -123,7 +123,8 @@ func (s *site) place() {
 			inBlocks = false
 		}
 	}
-	if s.inBlocks = inBlocks; inBlocks {
+	s.inBlocks = inBlocks
+	if inBlocks {
 		return
 	}
 	for len(late) > 1 && s.hoisted < len(model.Kinds) && !s.pageSets.vary && s.isUniform(model.Kinds[s.hoisted], late) {
@@ -219,7 +220,8 @@ func (s *site) routes(withHTTP bool) (head, flow []*emit.Node, p pass) {
 	}
 	flow = slices.Concat(flow, s.unthrottle(), s.usePages(s.server, &p))
 	script, answered := s.serverScript(&p)
-	if flow = append(flow, script...); answered {
+	flow = append(flow, script...)
+	if answered {
 		return head, flow, p
 	}
 	if s.hasRoot && !model.IsConstant(root.Folder) {

@@ -65,7 +65,8 @@ const mostRoutes = 1000
 
 // isTangled counts one more route for sc, and reports whether that is too many.
 func (t *writer) isTangled(sc *model.Scope) bool {
-	if t.written++; t.written > mostRoutes {
+	t.written++
+	if t.written > mostRoutes {
 		t.tangled = sc
 	}
 	return t.written > mostRoutes

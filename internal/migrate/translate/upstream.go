@@ -50,7 +50,8 @@ func (s *site) upstream(sc *model.Scope, directive nginx.Statement, t model.Targ
 	}
 	u.options = append(u.options, emit.Line(append([]string{"lb_policy"}, policy...)...))
 	if fails := s.shared(servers, "max_fails", "1"); fails != "0" {
-		if u.options = append(u.options, emit.Line("fail_duration", duration(s.shared(servers, "fail_timeout", "10s")))); fails != "1" {
+		u.options = append(u.options, emit.Line("fail_duration", duration(s.shared(servers, "fail_timeout", "10s"))))
+		if fails != "1" {
 			u.options = append(u.options, emit.Line("max_fails", fails))
 		}
 	}

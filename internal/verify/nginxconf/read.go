@@ -35,7 +35,8 @@ func withUsualTypes(statements []nginx.Statement) []nginx.Statement {
 		{Name: "types", Block: []nginx.Statement{{Name: source.StandardParams}}},
 		{Name: "default_type", Args: []string{"application/octet-stream"}},
 	} {
-		if usual.At = statements[0].At; !slices.ContainsFunc(statements, named(usual.Name)) {
+		usual.At = statements[0].At
+		if !slices.ContainsFunc(statements, named(usual.Name)) {
 			statements = append(statements, usual)
 		}
 	}

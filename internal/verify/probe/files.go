@@ -192,7 +192,8 @@ func (p *Plan) realFiles(usual Request) {
 		entries, _ := fs.ReadDir(os.DirFS(root), pending[0]) // the root need not be on this machine
 		for _, entry := range thin(entries, 30) {
 			name := path.Join(pending[0], entry.Name())
-			if count++; entry.IsDir() {
+			count++
+			if entry.IsDir() {
 				pending, name = append(pending, name), name+"/"
 			}
 			p.keepFile(root + name)
