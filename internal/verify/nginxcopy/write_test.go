@@ -22,6 +22,7 @@ func FuzzCopy(f *testing.F) {
 		location / { proxy_pass http://app/x; if (-f /etc/x) { proxy_pass http://unix:/a:@b.test; } access_log /x; } }`)
 	f.Add(`server { listen unix:/a; } server { location / { alias /a/../../; fastcgi_pass $x; add_header "a\"; pid x; " 'b\\'; } } map $a $b { include a b; }`)
 	f.Add(`server { location / { proxy_pass http://a.test$request_uri; grpc_pass a.test:1; root { } upstream b { server c.test; } } }`)
+	f.Add(`upstream app { server a.test; }`)
 	f.Fuzz(func(t *testing.T, text string) {
 		statements, err := nginx.Parse("nginx.conf", text, "", nginx.Dialect{})
 		if err != nil {
@@ -45,9 +46,11 @@ func FuzzCopy(f *testing.F) {
 			return // nginx refuses it too
 		}
 		copied := nginxconf.New(written)
+		// Reading back a copy that has no server gives it one, which nginx never sees.
+		hasServer := strings.Contains(w.text.String(), `"server" {`)
 		for _, n := range copied.Nodes {
-			if !isHarmless(n, copied, folder) {
-				t.Errorf("the copy has: %s", n)
+			if (hasServer || n.Name != "server") && !isHarmless(n, copied, folder) {
+				t.Errorf("the copy has: %s\n%s", n, w.text.String())
 			}
 		}
 	})
