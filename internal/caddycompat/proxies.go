@@ -90,6 +90,11 @@ func correctClientIP(r *http.Request, vars map[string]any) {
 		return
 	}
 	text, _ := vars[caddyhttp.ClientIPVarKey].(string)
+	if names := server.ClientIPHeaders; len(names) == 1 {
+		if lines := r.Header[names[0]]; len(lines) == 1 && lines[0] == text {
+			return // one address can be read only one way
+		}
+	}
 	current, _ := addrlist.ParseAddr(text)
 	client := forwardedClient(server, r)
 	if client.IsValid() && client == current {

@@ -83,13 +83,16 @@ var sharedAddressSpace = netip.MustParsePrefix("100.64.0.0/10")
 // trusted_proxies: it has a proxy's header, and comes from a private address or a Unix socket. The
 // client address is then the proxy's. vars is Caddy's table of the request's variables.
 func FromUndeclaredProxy(r *http.Request, vars map[string]any) bool {
+	if vars[caddyhttp.TrustedProxyVarKey] == true {
+		return false
+	}
 	if r.Header["X-Forwarded-For"] == nil && r.Header["X-Real-Ip"] == nil && r.Header["Forwarded"] == nil {
 		return false
 	}
 	text, _ := vars[caddyhttp.ClientIPVarKey].(string)
 	client, _ := addrlist.ParseAddr(text)
 	peer := Peer(r).Addr()
-	if vars[caddyhttp.TrustedProxyVarKey] == true || client != peer { // a handler may have read the header
+	if client != peer { // a handler may have read the header
 		return false
 	}
 	return !peer.IsValid() || peer.IsPrivate() || peer.IsLoopback() || peer.IsLinkLocalUnicast() || sharedAddressSpace.Contains(peer)
