@@ -93,32 +93,6 @@ func TestOrderedAndSetAgainstAScan(t *testing.T) {
 	})
 }
 
-func TestSpanTilesTheRange(t *testing.T) {
-	if got := fmt.Sprint(Span(netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.0.8"))); got != "[10.0.0.1/32 10.0.0.2/31 10.0.0.4/30 10.0.0.8/32]" {
-		t.Error(got)
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		first, last := crowded.Draw(t, "first"), crowded.Draw(t, "last")
-		prefixes := Span(first, last)
-		if first.BitLen() != last.BitLen() || last.Less(first) {
-			if prefixes != nil {
-				t.Fatalf("got %v", prefixes)
-			}
-			return
-		}
-		next := first
-		for _, p := range prefixes {
-			if p.Addr() != next || p != p.Masked() {
-				t.Fatalf("got %v", prefixes)
-			}
-			next = lastAddr(p).Next()
-		}
-		if next != last.Next() {
-			t.Fatalf("got %v", prefixes)
-		}
-	})
-}
-
 // million returns random entries, of which every tenth is a /24 or an IPv6 /48.
 func million() []netip.Prefix {
 	random := rand.New(rand.NewPCG(1, 2))

@@ -117,29 +117,6 @@ func IPv4Number(a netip.Addr) uint32 {
 	return binary.BigEndian.Uint32(octets[:])
 }
 
-// Span returns the fewest CIDR ranges that hold exactly the addresses from
-// first to last; none if they are of different families or out of order.
-func Span(first, last netip.Addr) []netip.Prefix {
-	first, last = first.Unmap().WithZone(""), last.Unmap().WithZone("")
-	if first.BitLen() != last.BitLen() {
-		return nil
-	}
-	var prefixes []netip.Prefix
-	for first.IsValid() && !last.Less(first) {
-		widest := netip.PrefixFrom(first, first.BitLen())
-		for widest.Bits() > 0 {
-			wider := netip.PrefixFrom(first, widest.Bits()-1)
-			if wider != wider.Masked() || last.Less(lastAddr(wider)) {
-				break
-			}
-			widest = wider
-		}
-		prefixes = append(prefixes, widest)
-		first = lastAddr(widest).Next()
-	}
-	return prefixes
-}
-
 func lastAddr(p netip.Prefix) netip.Addr {
 	if p.IsSingleIP() {
 		return p.Addr()

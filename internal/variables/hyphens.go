@@ -21,10 +21,6 @@ func mayHaveHyphens(name string) bool {
 
 func isFieldRune(r rune) bool { return r == '-' || isNameRune(r) }
 
-// BraceBeforeHyphens rewrites $http_x-y as ${http_x}-y, which is how nginx reads it, so that
-// compiling it raises no doubt.
-func BraceBeforeHyphens(text string) string { return hyphenated.ReplaceAllString(text, "$${$1}$2") }
-
 // checkHyphens refuses a name that a hyphen seems to cut short. It looks at arguments and cookies
 // only in a key, where that would put all clients under one.
 func checkHyphens(text string, isKey bool) error {

@@ -184,7 +184,7 @@ func TestHyphens(t *testing.T) {
 		if _, err := s.CompileKey(text, Grouping{}); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", text, err)
 		}
-		if _, err := s.CompileKey(BraceBeforeHyphens(text), Grouping{}); err != nil {
+		if _, err := s.CompileKey(hyphenated.ReplaceAllString(text, "$${$1}$2"), Grouping{}); err != nil {
 			t.Errorf("%s in braces: %v", text, err)
 		}
 	}
