@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
@@ -22,6 +23,8 @@ const (
 	// Version 1 of the format has only the first two.
 	banTag       = 0
 	firstKindTag = 1 << 20
+	// mostStamps is as many as a tag can count.
+	mostStamps = firstKindTag - 2
 )
 
 var errBadBatch = errors.New("a batch of records cannot be read")
@@ -61,6 +64,8 @@ func (e *encoder) add(record zone.Record) {
 	case zone.UseRecord, zone.TailRecord:
 		if record.Kind == zone.TailRecord {
 			batch = binary.AppendUvarint(batch, firstKindTag+uint64(record.Kind))
+		} else if len(record.Stamps) > mostStamps {
+			record.Stamps = algo.Log{Stamps: slices.Clone(record.Stamps)}.Coarsen(mostStamps).Stamps
 		}
 		batch = binary.AppendUvarint(batch, uint64(len(record.Stamps))+1)
 		previous := e.at.now
