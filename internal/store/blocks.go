@@ -32,16 +32,23 @@ var blocksScript = rueidis.NewLuaScript(blocksSource)
 
 // blockExchange is how far a node has got with a store's blocks.
 type blockExchange struct {
-	list          *blocklist.List
-	keys          []string
+	list *blocklist.List
+	keys []string
+	// capacity is how many of the rules' blocks the store keeps.
+	capacity      int
 	epoch, serial string
+}
+
+func (l *Link) newBlockExchange(list *blocklist.List) *blockExchange {
+	name := l.prefix + ":" + formatVersion + ":{blocks}:"
+	keys := []string{name + "records", name + "changes", name + "expiry", name + "operators"}
+	return &blockExchange{list: list, keys: keys, capacity: blocklist.Capacity, serial: "0"}
 }
 
 // ShareBlocks keeps the list and the store's in step until ctx ends. No request waits for it, and
 // while the store is down the list goes on by itself.
 func (l *Ledger) ShareBlocks(ctx context.Context, list *blocklist.List) {
-	name := l.link.prefix + ":" + formatVersion + ":{blocks}:"
-	e := &blockExchange{list: list, keys: []string{name + "records", name + "changes", name + "expiry"}, serial: "0"}
+	e := l.link.newBlockExchange(list)
 	list.Resend(clock.Now())
 	ticker := time.NewTicker(blocksEvery)
 	defer ticker.Stop()
@@ -71,7 +78,7 @@ func (l *Ledger) ShareBlocks(ctx context.Context, list *blocklist.List) {
 // exchange makes one call, and reports whether another should follow at once.
 func (e *blockExchange) exchange(ctx context.Context, client rueidis.Client) (more bool, _ error) {
 	changes, now := e.list.Unsent(blocksPerCall), clock.Now()
-	args := []string{e.epoch, e.serial, rand.Text(), strconv.Itoa(blocklist.Capacity), strconv.Itoa(blocksPerCall)}
+	args := []string{e.epoch, e.serial, rand.Text(), strconv.Itoa(e.capacity), strconv.Itoa(blocksPerCall)}
 	fromNow := func(t clock.Time) string { return strconv.FormatInt(int64(t.Sub(now)/millisecond), 10) }
 	for _, b := range changes {
 		changed := ""

@@ -2,12 +2,13 @@
 --
 -- KEYS[1] is a hash. It has "CHANGED UNTIL FORGET OFFENCES RULE" for each network, in the store's
 -- milliseconds, beside the fields "epoch" (which tells a node that the data was lost) and "serial".
--- KEYS[2] ranks the networks by the serial number of their last change, and KEYS[3] by FORGET.
+-- KEYS[2] ranks the networks by the serial number of their last change. KEYS[3] ranks by FORGET those
+-- that a rule changed last, and KEYS[4] those that an operator did, which are never dropped for room.
 --
 -- ARGV is the epoch that the node knows, its last serial number, an epoch for an empty store, the
--- most networks to keep and the most to return. Then come six words for each change: the network,
+-- most of the rules' networks to keep and the most to return. Then come six words for each change: the network,
 -- the three times relative to now (CHANGED is empty if unknown), the offences and the rule.
-local records, changes, expiry = KEYS[1], KEYS[2], KEYS[3]
+local records, changes, byRules, byOperators = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local epoch = redis.call('HGET', records, 'epoch')
@@ -15,7 +16,7 @@ if not epoch and #ARGV == 5 then
 	return { '', '0', '0' }
 elseif not epoch then
 	epoch = ARGV[3]
-	redis.call('DEL', records, changes, expiry)
+	redis.call('DEL', records, changes, byRules, byOperators)
 	redis.call('HSET', records, 'epoch', epoch)
 end
 local serial = tonumber(redis.call('HGET', records, 'serial') or 0)
@@ -39,20 +40,21 @@ end
 for i = 6, #ARGV, 6 do
 	local network, ends, forget = ARGV[i], now + ARGV[i + 2], now + ARGV[i + 3]
 	local changed = ARGV[i + 1] == '' and 0 or now + ARGV[i + 1]
-	if replaces(redis.call('HGET', records, network), changed, ends, tonumber(ARGV[i + 4])) then
+	local offences = tonumber(ARGV[i + 4])
+	if replaces(redis.call('HGET', records, network), changed, ends, offences) then
 		redis.call('HSET', records, network, table.concat({ whole(changed), whole(ends), whole(forget), ARGV[i + 4], ARGV[i + 5] }, ' '))
-		redis.call('ZADD', expiry, whole(forget), network)
+		redis.call('ZADD', offences > 0 and byRules or byOperators, whole(forget), network)
+		redis.call('ZREM', offences > 0 and byOperators or byRules, network)
 	end
 	-- A change that lost gets a number too, so that its node hears what won.
 	serial = serial + 1
 	redis.call('ZADD', changes, whole(serial), network)
 end
 
-if #ARGV > 5 then
-	redis.call('HSET', records, 'serial', whole(serial))
-	-- Each change may push out two records that have expired or do not fit.
-	local excess = redis.call('ZCARD', expiry) - ARGV[4]
-	local first = redis.call('ZRANGE', expiry, 0, math.floor((#ARGV - 5) / 3), 'WITHSCORES')
+-- prune drops a ranking's first records, if they have expired or are among the excess. It drops up to
+-- two for each change, and returns when the last record expires.
+local function prune(ranking, excess)
+	local first = redis.call('ZRANGE', ranking, 0, math.floor((#ARGV - 5) / 3), 'WITHSCORES')
 	for i = 1, #first, 2 do
 		if excess <= 0 and tonumber(first[i + 1]) > now then
 			break
@@ -60,9 +62,14 @@ if #ARGV > 5 then
 		excess = excess - 1
 		redis.call('HDEL', records, first[i])
 		redis.call('ZREM', changes, first[i])
-		redis.call('ZREM', expiry, first[i])
+		redis.call('ZREM', ranking, first[i])
 	end
-	local last = redis.call('ZRANGE', expiry, -1, -1, 'WITHSCORES')[2] or now
+	return tonumber(redis.call('ZRANGE', ranking, -1, -1, 'WITHSCORES')[2] or now)
+end
+
+if #ARGV > 5 then
+	redis.call('HSET', records, 'serial', whole(serial))
+	local last = math.max(prune(byRules, redis.call('ZCARD', byRules) - ARGV[4]), prune(byOperators, 0))
 	for _, key in ipairs(KEYS) do
 		redis.call('PEXPIRE', key, whole(last - now + 1000))
 	end
