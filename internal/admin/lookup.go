@@ -28,7 +28,7 @@ func lookUp(runtime *app.Runtime, inv *inventory, text string) dashboard.Lookup 
 	address := addressIn(text)
 	for _, z := range runtime.Engine.Zones() {
 		if finding, found := inspect(runtime, z).find(text, address); found {
-			finding.Zone, finding.Rules = zoneStatus(z), inv.rules[z]
+			finding.Zone, finding.Rules = zoneStatus(runtime, z), inv.rules[z]
 			lookup.Findings = append(lookup.Findings, finding)
 		} else {
 			lookup.Unknown = append(lookup.Unknown, z.Name)

@@ -29,7 +29,7 @@ func serverStatus(runtime *app.Runtime) status.Server {
 	}
 	server.UndeclaredProxy = runtime.Observer.UndeclaredProxy()
 	for _, z := range runtime.Engine.Zones() {
-		server.Zones = append(server.Zones, zoneStatus(z))
+		server.Zones = append(server.Zones, zoneStatus(runtime, z))
 	}
 	if runtime.Store != nil {
 		stats := runtime.Store.Stats()
@@ -41,10 +41,13 @@ func serverStatus(runtime *app.Runtime) status.Server {
 	return server
 }
 
-func zoneStatus(z *engine.Zone) status.Zone {
+func zoneStatus(runtime *app.Runtime, z *engine.Zone) status.Zone {
 	stats, limit := z.Stats(), string(z.Declared.Rate)
 	if z.Kind == zone.Window {
 		limit = string(z.Declared.Limit) + " per " + z.Declared.Window
+	}
+	if z.Shared {
+		stats.Evicted += runtime.Store.Evicted(&z.Zone)
 	}
 	return status.Zone{
 		Name: z.Name, Type: z.Kind.String(), Key: z.Declared.Key, Limit: limit, Shared: z.Shared,

@@ -118,4 +118,4 @@ func (l *Link) reportHealth(report *healthReport) {
 	}
 }
 
-const indexRights = "+zadd +zrem +zcard +zrange +zrandmember +zremrangebyscore"
+const indexRights = "+zadd +zrem +zcard +zrange +zrandmember"

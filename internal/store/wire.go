@@ -220,7 +220,7 @@ func (b *batch) argument(p *pipeline, storeNow clock.Time, margin clock.Duration
 		if z.Tiered || (z.Kind == zone.Req && z.Rate == 0) {
 			tiered = 1
 		}
-		text = appendNumbers(append(text, byte(z.Kind), byte(z.Window.Mode), tiered), capacity(z.Kind, z.Size)/int64(b.width), capacity(z.Kind, 0)/int64(b.width))
+		text = appendNumbers(append(text, byte(z.Kind), byte(z.Window.Mode), tiered), capacity(z.Kind, storeSize(z))/int64(b.width), capacity(z.Kind, smallestSize)/int64(b.width))
 		text = appendNumbers(text, z.SlowestRate(0))
 		text = appendNumbers(appendNumbers(text, z.Window.Length, precision(z)), boundaries[:]...)
 	}
@@ -229,17 +229,6 @@ func (b *batch) argument(p *pipeline, storeNow clock.Time, margin clock.Duration
 	}
 	b.text = append(text, b.jobs...)
 	return rueidis.BinaryString(b.text)
-}
-
-// capacity returns how many members a zone's indexes may have. The bytes that one stands for were
-// measured with BenchmarkStoreMemory. A smaller zone than the smallest here would leave the slots of
-// a sharded store only a few keys each.
-func capacity(kind zone.Kind, size int64) int64 {
-	const smallest, bucketBytes, windowBytes = 1 << 20, 500, 700
-	if kind == zone.Window {
-		return max(size, smallest) / windowBytes
-	}
-	return max(size, smallest) / bucketBytes
 }
 
 // precision is the width of the slots of a zone's log in the store. Nodes that reconcile fetch

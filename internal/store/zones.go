@@ -5,8 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/table"
@@ -33,10 +31,13 @@ type sharedZone struct {
 	// copying is locked while the counts are copied back.
 	copying sync.Mutex
 
-	// full is set by an eviction until a request has reported it, and lost counts them for the log.
-	full     atomic.Bool
-	lost     atomic.Uint64
-	reported time.Time
+	// evicted counts the keys that the store has dropped for this node's calls.
+	evicted atomic.Uint64
+	// full is set by an eviction until a request has reported it.
+	full atomic.Bool
+	// logged is what evicted was at loggedAt, when the log last told of it.
+	logged   uint64
+	loggedAt time.Time
 	// lifetime is that of the zone's records when it was last compared with the store's, at compared.
 	lifetime clock.Duration
 	compared time.Time
@@ -80,13 +81,6 @@ func (s *sharedZones) restores(heardAt, keptUntil clock.Time) (all []*restore) {
 		all = append(all, &restore{zone: z, reason: lostData, heardAt: heardAt, keptUntil: keptUntil})
 	}
 	return all
-}
-
-func (s *sharedZones) noteEvictions(z *zone.Zone, count uint64) {
-	if entry := s.find(z); entry != nil {
-		entry.full.Store(true)
-		entry.lost.Add(count)
-	}
 }
 
 // share reports whether the store has a zone's counts, and hands them over if it is time to.
@@ -177,10 +171,8 @@ func (l *Link) unshare(entry *sharedZone) {
 func (l *Link) reviewZones() {
 	l.unshareZones()
 	for entry, z := range l.settledZones {
-		if l.share(z) && entry.lost.Load() > 0 && time.Since(entry.reported) >= time.Minute {
-			entry.reported = time.Now()
-			l.reportEvictions(z, entry.lost.Swap(0))
-		}
+		l.share(z)
+		l.logEvictions(entry, z)
 	}
 }
 
@@ -191,17 +183,5 @@ func (l *Link) settledZones(yield func(*sharedZone, *zone.Zone) bool) {
 		if len(shared) == 1 && len(local) == 0 && !l.unused.Load() && !yield(entry, shared[0]) {
 			return
 		}
-	}
-}
-
-func (l *Link) reportEvictions(z *zone.Zone, count uint64) {
-	logger, fields := l.logger.Load(), []zap.Field{zap.String("zone", z.Name), zap.Uint64("dropped", count)}
-	if !z.IsQuota() {
-		logger.Warn("the zone is full in the store, and its least used keys were dropped; give it a larger size", fields...)
-		return
-	}
-	logger.Error("counts were lost because the zone is full in the store; give it a larger size", fields...)
-	if z.OnLoss != nil {
-		z.OnLoss(count)
 	}
 }

@@ -135,11 +135,27 @@ local function writeReceipt(outcomes)
 	end
 end
 
+-- dropExpired removes some of an index's expired members, and reports whether more may be left.
+-- All of a fixed window's keys expire together, and removing them in one call would stall the store.
+local function dropExpired(index)
+	local MOST = 1000
+	local expired = call('ZRANGE', index, '0', format('%d', now / 1000), 'BYSCORE', 'LIMIT', 0, MOST)
+	if #expired > 0 then
+		call('ZREM', index, spread(expired))
+	end
+	return #expired == MOST
+end
+
 local function updateIndex(zone, coarsen)
 	local index, members = zone.index, zone.members
-	call('ZREMRANGEBYSCORE', index, '0', format('%d', now / 1000))
 	for first = 1, #members, 1000 do
 		call('ZADD', index, spread(members, first, min(first + 999, #members)))
+	end
+	-- Expired members go faster than new ones come, so they never push out a live key.
+	for _ = 1, #members, 1000 do
+		if not dropExpired(index) then
+			break
+		end
 	end
 	-- A zone whose size was lowered shrinks by a little with each call.
 	local excess = min(call('ZCARD', index) - zone.capacity, #members)
