@@ -2,6 +2,7 @@ package app
 
 import (
 	"errors"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -113,7 +114,7 @@ func (r *Runtime) keepBlockedOut(ctx caddy.Context, app *caddyhttp.App) {
 	if app == nil || len(app.Servers) == len(r.behindGate) {
 		return
 	}
-	g := r.Process.Blocks.Gate
+	g, blocks := r.Process.Blocks.Gate, r.Engine.Blocks
 	for _, server := range app.Servers {
 		if slices.Contains(r.behindGate, server) {
 			continue
@@ -122,9 +123,12 @@ func (r *Runtime) keepBlockedOut(ctx caddy.Context, app *caddyhttp.App) {
 		r.Engine.Exempt.AddProxies(caddycompat.ProxiesOf(server))
 		caddycompat.WrapPackets(server, g.WrapPackets)
 		r.Engine.Servers.HookUnguarded(ctx, app, server, caddycompat.Hooks{
-			Listener: g.Wrap, QUIC: g.AdmitQUIC,
+			Listener: func(inner net.Listener) net.Listener {
+				return g.Wrap(inner, gate.Socket{Listener: caddycompat.BareTCPListener(inner), KeepAlive: caddycompat.KeepAliveOf(server)})
+			},
+			QUIC: g.AdmitQUIC,
 			Request: func(w http.ResponseWriter, request *http.Request) bool {
-				return !r.Engine.Blocks.Idle() && r.refuseBlocked(w, request)
+				return !blocks.Idle() && r.refuseBlocked(w, request)
 			},
 		})
 	}

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"reflect"
 	"slices"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -67,6 +69,31 @@ func newTLSWrapper() (caddy.ListenerWrapper, error) {
 func checkTLSWrapper() error {
 	_, err := newTLSWrapper()
 	return err
+}
+
+// BareTCPListener returns the TCP listener inside one that Caddy has opened, or nil if anything but
+// Caddy's count of its users stands between the two.
+func BareTCPListener(listener net.Listener) *net.TCPListener {
+	wrapper := reflect.ValueOf(listener)
+	if wrapper.Type().String() != "caddy.deleteListener" || wrapper.Kind() != reflect.Struct {
+		return nil
+	}
+	inner := wrapper.FieldByName("Listener")
+	if !inner.IsValid() {
+		return nil
+	}
+	tcp, _ := inner.Interface().(*net.TCPListener)
+	return tcp
+}
+
+// KeepAliveOf returns the TCP keep-alive that Caddy gives a server's connections.
+func KeepAliveOf(server *caddyhttp.Server) net.KeepAliveConfig {
+	if server.KeepAliveInterval < 0 {
+		return net.KeepAliveConfig{Enable: true} // Caddy means to turn it off, but Go then takes its defaults
+	}
+	return net.KeepAliveConfig{
+		Enable: true, Interval: time.Duration(server.KeepAliveInterval), Idle: time.Duration(server.KeepAliveIdle), Count: server.KeepAliveCount,
+	}
 }
 
 // WrapperNames lists a server's listener wrappers, until Caddy has loaded them all.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -65,7 +66,7 @@ func listen(t *testing.T, g *Gate) net.Listener {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l := g.Wrap(inner)
+	l := g.Wrap(inner, Socket{Listener: inner.(*net.TCPListener)})
 	t.Cleanup(func() { l.Close() })
 	return l
 }
@@ -118,5 +119,55 @@ func TestClosedConnectionsAreForgotten(t *testing.T) {
 	}
 	if remembered := len(g.open.conns); remembered > 256 {
 		t.Errorf("%d closed connections are remembered", remembered)
+	}
+}
+
+// The flood comes from 127.0.0.2, and the visitors from 127.0.0.1.
+func TestVisitorsGetThroughAFloodThatIsTurnedAway(t *testing.T) {
+	flooder := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
+	g := New(func(client netip.Addr) time.Duration {
+		if client == netip.MustParseAddr("127.0.0.2") {
+			return time.Hour
+		}
+		return 0
+	})
+	g.held.most = 0
+	l, floods := listen(t, g), 0
+	for _, length := range []int{1, 2, 3, 100, 0, 100, 100} {
+		for range length {
+			conn, err := flooder.Dial("tcp", l.Addr().String())
+			if errors.Is(err, syscall.EADDRNOTAVAIL) {
+				t.Skip("this system has only one loopback address")
+			} else if err != nil {
+				t.Fatal(err)
+			}
+			conn.Close()
+			floods++
+		}
+		visitor := dial(t, l)
+		conn, err := l.Accept()
+		if err != nil || conn.RemoteAddr().String() != visitor.LocalAddr().String() {
+			t.Fatalf("after %d, got %v and %v", floods, conn, err)
+		}
+		_ = conn.SetReadDeadline(time.Now()) // a connection that Go's poller does not know would hang
+		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("the visitor's connection gave %v", err)
+		}
+		conn.Close()
+		if refused := g.Refused.Load(); refused != uint64(floods) {
+			t.Errorf("%d of %d were counted", refused, floods)
+		}
+	}
+
+	for range 3 { // so that the listener is closed in the middle of a flood
+		if conn, err := flooder.Dial("tcp", l.Addr().String()); err == nil {
+			_, _ = conn.Read(make([]byte, 1))
+			conn.Close()
+		}
+	}
+	l.Close()
+	if conn, err := net.Dial("tcp", l.Addr().String()); err == nil {
+		conn.Close()
+		t.Error("the socket still listens")
 	}
 }

@@ -28,10 +28,15 @@ type heldConns struct {
 	byClient map[netip.Prefix]int
 }
 
+// isFull must be called with the lock held.
+func (h *heldConns) isFull(client netip.Prefix) bool {
+	return h.total >= h.most || h.byClient[client] >= mostHeldPerClient
+}
+
 func (h *heldConns) take(client netip.Prefix) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.total >= h.most || h.byClient[client] >= mostHeldPerClient {
+	if h.isFull(client) {
 		return false
 	}
 	h.total++
@@ -56,13 +61,25 @@ func (g *Gate) Held() int {
 	return g.held.total
 }
 
+// turnsAway reports whether a client's new connection is to be closed at once, and counts it if so.
+func (g *Gate) turnsAway(client netip.Addr) bool {
+	g.held.mu.Lock()
+	full := g.held.isFull(blocklist.NetworkOf(client))
+	g.held.mu.Unlock()
+	if !full || g.blockedFor(client) == 0 {
+		return false
+	}
+	g.Refused.Add(1)
+	return true
+}
+
 // hold keeps a blocked client's connection unanswered for a while, and then closes it. If it opens
-// as a certificate authority's check does, serve is called with it meanwhile.
-func (g *Gate) hold(conn *net.TCPConn, client netip.Addr, blockLeft time.Duration, serve func(net.Conn)) {
+// as a certificate authority's check does, serve is called with it meanwhile. hold reports false,
+// and does nothing, if there is no room.
+func (g *Gate) hold(conn *net.TCPConn, client netip.Addr, blockLeft time.Duration, serve func(net.Conn)) bool {
 	network := blocklist.NetworkOf(client)
 	if !g.held.take(network) {
-		_ = conn.Close() // nothing was sent that could be lost
-		return
+		return false
 	}
 	// None of these calls can fail but on a connection that has ended already.
 	go func() {
@@ -83,4 +100,5 @@ func (g *Gate) hold(conn *net.TCPConn, client netip.Addr, blockLeft time.Duratio
 			g.held.release(network)
 		})
 	}()
+	return true
 }
