@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -43,7 +44,7 @@ func Fold(h httpcaddyfile.Helper, rules []config.Rule) (route []httpcaddyfile.Co
 		// With no matcher set at all, Caddy merges the route with its neighbours. That saves each
 		// request a step, but a named route would then keep only its first handler.
 		var matchers []caddy.ModuleMap
-		if IsNested(h) {
+		if mayBeInNamedRoute(h) {
 			matchers = []caddy.ModuleMap{{}}
 		}
 		route = []httpcaddyfile.ConfigValue{{Class: "route", Value: caddyhttp.Route{MatcherSetsRaw: matchers, HandlersRaw: raw}}}
@@ -70,6 +71,15 @@ func WrittenIn(h httpcaddyfile.Helper) map[string]nginx.Position {
 
 // IsNested reports whether the line is in a handle, route or the like, not directly in a site.
 func IsNested(h httpcaddyfile.Helper) bool { return !sameMap(h.BlockState, h.State) }
+
+// mayBeInNamedRoute says yes if it cannot tell, which only costs time.
+func mayBeInNamedRoute(h httpcaddyfile.Helper) bool {
+	outermost := reflect.ValueOf(h).FieldByName("parentBlock")
+	if !outermost.IsValid() || outermost.Type() != reflect.TypeFor[caddyfile.ServerBlock]() {
+		return IsNested(h)
+	}
+	return outermost.FieldByName("IsNamedRoute").Bool()
+}
 
 func sameMap(a, b map[string]any) bool {
 	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()

@@ -167,8 +167,12 @@ func (s *RequestState) settingsFor(b *Block, scope *Scope, secondReading bool) *
 				outer = earlier.settings
 			}
 		}
-		s.merged = append(s.merged, settings.over(outer))
-		settings = &s.merged[len(s.merged)-1]
+		if *settings == (Settings{}) {
+			settings = outer
+		} else {
+			s.merged = append(s.merged, settings.over(outer))
+			settings = &s.merged[len(s.merged)-1]
+		}
 	}
 	if !secondReading {
 		s.inherited = append(s.inherited, inheritedSettings{b, settings})

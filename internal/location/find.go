@@ -1,6 +1,7 @@
 package location
 
 import (
+	"runtime"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -27,7 +28,10 @@ func (t *Tree[T]) Find(normalized string, budget *pattern.Budget) (value T, foun
 // FindBoth returns what Find and FindLikeCaddy choose for a decoded path. A zero value means that
 // the reading chooses no location.
 func (t *Tree[T]) FindBoth(decodedPath string, budget *pattern.Budget) (byNginx, byCaddy T, err error) {
-	normalized, caddyReading := Normalize(decodedPath), CaddyReading(decodedPath)
+	normalized, caddyReading := Normalize(decodedPath), decodedPath
+	if normalized != decodedPath || runtime.GOOS == "windows" { // Caddy leaves any other path as it is
+		caddyReading = CaddyReading(decodedPath)
+	}
 	byNginx, _, err = t.Find(normalized, budget)
 	if err != nil || (normalized == caddyReading && !t.hasCapitals && isLowerASCII(normalized)) {
 		return byNginx, byNginx, err

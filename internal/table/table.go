@@ -145,7 +145,7 @@ func (t *Table) MakeRoom(worth Worth) bool {
 // Insert adds a zero entry for a key that has none of that kind. The table must not be Crowded
 // by more than a few entries.
 func (t *Table) Insert(hash uint64, key *Key, kind Kind) *Entry {
-	e := &t.entries[t.probe(hash, key, kind)]
+	e := t.freeSlot(hash)
 	*e = Entry{Key: *key, meta: uint8(kind)}
 	t.len++
 	t.byKind[kind]++
@@ -187,13 +187,16 @@ func (t *Table) All() iter.Seq[*Entry] {
 	}
 }
 
-func (t *Table) put(e *Entry) {
-	i := home(e.Key.Hash(), len(t.entries))
+// freeSlot returns the first free slot from a hash's home on.
+func (t *Table) freeSlot(hash uint64) *Entry {
+	i := home(hash, len(t.entries))
 	for t.entries[i].meta != 0 {
 		i = t.next(i)
 	}
-	t.entries[i] = *e
+	return &t.entries[i]
 }
+
+func (t *Table) put(e *Entry) { *t.freeSlot(e.Key.Hash()) = *e }
 
 func (t *Table) rehash(slots int) {
 	old := t.entries

@@ -80,9 +80,6 @@ func (s *State) Wake(key *table.Key) {
 }
 
 func (sh *shard) wake(key *table.Key) {
-	if len(sh.queues) == 0 {
-		return
-	}
 	if q := sh.queues[*key]; q != nil {
 		notify(q.Next())
 	}

@@ -30,9 +30,10 @@ func (z *Zone) Close(now clock.Time) {
 }
 
 // shardCount returns how many shards suit a size. Smaller shards would fill unevenly and leave a
-// long log too little room. Larger ones would hold their locks too long when they drop keys.
+// long log too little room, and so many would not stay in the processor's cache. Larger ones would
+// hold their locks too long when they drop keys.
 func shardCount(size int64) int {
-	count := min(max(size/(128<<10), 4), 64)
+	count := min(max(size/(512<<10), 4), 64)
 	count = min(max(count, size>>20), 1024)
 	return 1 << (bits.Len64(uint64(count)) - 1)
 }

@@ -64,7 +64,9 @@ func (c *Claim) endInFlight(kind table.Kind) {
 	if e.Count() == 0 {
 		sh.Delete(e)
 	}
-	sh.wake(&c.Key)
+	if c.Zone.waiting.Load() > 0 { // which spares a look at the shard's queues, far from its lock
+		sh.wake(&c.Key)
+	}
 }
 
 // add charges the claim's key without judging it, and reports whether the zone had room for the key.
