@@ -146,3 +146,24 @@ func TestMeetingTheLocationOfAFileAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAMistypedZonePlaceholderDoesNotLoad(t *testing.T) {
+	const global = "{\nlimits {\nlimit_window_zone $host zone=month limit=5 window=1m\n}\n}\n"
+	for text, want := range map[string]string{
+		"{limits.zone.mnoth.used}": `no zone is called "mnoth"; did you mean "month"?`,
+		"{limits.zone.month.left}": "write .limit, .used, .remaining or .reset",
+		"{limits.zone.month}":      "write .limit, .used, .remaining or .reset",
+		"{limits.zone.month.used}": "",
+		"{limits.zone.a.v1.reset}": "",
+		`\{limits.zone.NAME.used}`: "",
+	} {
+		adapted, err := adapt("f", global+":80 {\nrespond "+text+"\n}\n:81 {\nlimit_req zone=a.v1 rate=1r/s\n}")
+		var config caddy.Config
+		if err != nil || json.Unmarshal(adapted, &config) != nil {
+			t.Fatal(err)
+		}
+		if err := caddy.Validate(&config); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}

@@ -40,14 +40,19 @@ func ForgetRouteGroups(ctx context.Context) context.Context {
 	return context.WithValue(ctx, RouteGroupsKey, map[string]struct{}{})
 }
 
+// HTTPConfig returns the JSON of the HTTP app that is being loaded, or nil if it cannot be seen.
+func HTTPConfig(ctx caddy.Context) []byte {
+	config := reflect.ValueOf(ctx).FieldByName("cfg")
+	if !config.IsValid() || config.Type() != reflect.TypeFor[*caddy.Config]() || config.IsNil() {
+		return nil
+	}
+	return (*caddy.Config)(config.UnsafePointer()).AppsRaw["http"]
+}
+
 // MayReadPlaceholders reports whether the HTTP config that is being loaded may read a placeholder
 // whose name has the prefix. If it cannot see that config it says yes, which only costs time.
 func MayReadPlaceholders(ctx caddy.Context, prefix string) bool {
-	config := reflect.ValueOf(ctx).FieldByName("cfg")
-	if !config.IsValid() || config.Type() != reflect.TypeFor[*caddy.Config]() || config.IsNil() {
-		return true
-	}
-	raw := (*caddy.Config)(config.UnsafePointer()).AppsRaw["http"]
+	raw := HTTPConfig(ctx)
 	// A name may also stand inside another placeholder, in an expression's quotes, or in a template file.
 	signs := []string{"{" + prefix, "." + prefix, `\"` + prefix, "'" + prefix, `"templates"`}
 	return len(raw) == 0 || slices.ContainsFunc(signs, func(sign string) bool { return bytes.Contains(raw, []byte(sign)) })

@@ -1,11 +1,16 @@
 package engine
 
 import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
+	"github.com/caddylimits/caddy-limits/internal/suggest"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -35,11 +40,45 @@ func (s *RequestState) zonePlaceholder(z *Zone, field string) string {
 	return strconv.FormatInt(number, 10)
 }
 
+var (
+	zoneFields = []string{"limit", "used", "remaining", "reset"}
+	// These search JSON, in which a placeholder after a backslash is plain text.
+	zonePlaceholders = regexp.MustCompile(`\{limits\.zone\.([^{}"\\]*)\}`)
+	zoneNames        = regexp.MustCompile(`"zone"\s*:\s*("(?:[^"\\]|\\.)*")`)
+)
+
+// checkZonePlaceholders fails for a mistyped {limits.zone.NAME.FIELD}, which Caddy would pass on as
+// text. It reads the HTTP app's JSON, since the zones that sites declare have not been compiled yet.
+func (e *Engine) checkZonePlaceholders(httpConfig []byte) error {
+	used := zonePlaceholders.FindAllSubmatchIndex(httpConfig, -1)
+	if len(used) == 0 {
+		return nil
+	}
+	declared := slices.Sorted(maps.Keys(e.zones))
+	for _, found := range zoneNames.FindAllSubmatch(httpConfig, -1) {
+		var name string
+		if json.Unmarshal(found[1], &name) == nil {
+			declared = append(declared, name)
+		}
+	}
+	for _, at := range used {
+		whole, name := httpConfig[at[0]:at[1]], string(httpConfig[at[2]:at[3]])
+		switch dot := strings.LastIndexByte(name, '.'); {
+		case httpConfig[at[0]-1] == '\\':
+		case dot < 0 || !slices.Contains(zoneFields, name[dot+1:]):
+			return fmt.Errorf("%s: after the zone's name write .limit, .used, .remaining or .reset", whole)
+		case !slices.Contains(declared, name[:dot]):
+			return fmt.Errorf("%s: no zone is called %q%s", whole, name[:dot], suggest.Hint(name[:dot], declared))
+		}
+	}
+	return nil
+}
+
 // parseZonePlaceholder takes apart what follows "limits." in such a placeholder. It returns nil for any other.
 func (e *Engine) parseZonePlaceholder(name string) (z *Zone, field string) {
 	name, ofZone := strings.CutPrefix(name, "zone.")
 	dot := strings.LastIndexByte(name, '.')
-	if !ofZone || dot < 0 || !slices.Contains([]string{"limit", "used", "remaining", "reset"}, name[dot+1:]) {
+	if !ofZone || dot < 0 || !slices.Contains(zoneFields, name[dot+1:]) {
 		return nil, ""
 	}
 	return e.zones[name[:dot]], name[dot+1:]

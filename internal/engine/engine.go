@@ -98,7 +98,7 @@ func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err er
 	}
 	e.globalAccess = accessLinesOf(global.Rules)
 	c.warnOfLikelyMistakes(global.Rules, nil)
-	return nil
+	return e.checkZonePlaceholders(caddycompat.HTTPConfig(ctx))
 }
 
 // Zones returns the config's zones, sorted by name.
