@@ -96,7 +96,7 @@ type Frame struct {
 	madeState    bool
 	throttles    bool
 	failed       bool
-	visit        visit
+	trail        locationTrail
 }
 
 // Enter begins a request's time in the block. The caller defers Leave, calls Judge, and ends with
@@ -154,9 +154,9 @@ func (f *Frame) enforceLocation(w http.ResponseWriter) (_ http.ResponseWriter, r
 		if w, refused = f.enforce(w, banning, false); refused != nil {
 			return w, refused
 		}
-		f.visit.met = f.visit.met[:0] // the ban has just ended
+		f.trail.met = f.trail.met[:0] // the ban has just ended
 	}
-	f.visit.path, f.visit.strippedBefore = s.HTTP.URL.Path, len(s.files.stripped)
+	f.trail.path, f.trail.strippedBefore = s.HTTP.URL.Path, len(s.files.stripped)
 	chosen, second, err := b.findScopes(s, s.HTTP.URL.Path)
 	if err != nil {
 		return w, s.Fault(b.scope.At, err, http.StatusServiceUnavailable)
@@ -186,7 +186,7 @@ func (f *Frame) enforce(w http.ResponseWriter, scope *Scope, secondReading bool)
 	settings := s.settingsFor(f.block, scope, secondReading)
 	s.engine.Observer.Entered(Entry{Request: s, Scope: scope, Settings: settings, SecondReading: secondReading})
 	if f.block.followsFiles {
-		f.visit.met = append(f.visit.met, metScope{scope, settings, secondReading})
+		f.trail.met = append(f.trail.met, metScope{scope, settings, secondReading})
 	}
 	if !secondReading {
 		s.headers = settings.headers
@@ -216,7 +216,7 @@ func (f *Frame) limit(w http.ResponseWriter, scope *Scope, settings *Settings) (
 		refused = s.checkAccess(scope)
 	}
 	if refused != nil {
-		s.holdToAccount(refused, settings.Flood)
+		s.blockIfDue(refused, settings.Flood)
 	}
 	return w, refused
 }
@@ -270,8 +270,8 @@ func (f *Frame) Leave() {
 	}
 	// After an error, a block in handle_errors may still need to know what was charged.
 	finished := f.madeState && (!f.failed || !f.block.position.HandlesErrors)
-	clear(f.visit.met) // so that the pool keeps no config alive
-	*f = Frame{visit: visit{met: f.visit.met[:0]}}
+	clear(f.trail.met) // so that the pool keeps no config alive
+	*f = Frame{trail: locationTrail{met: f.trail.met[:0]}}
 	if finished {
 		s.recycle()
 	}

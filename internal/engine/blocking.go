@@ -77,23 +77,23 @@ func (s *RequestState) isBlocked() bool {
 	return true
 }
 
-// holdToAccount blocks the client of a refused request, if the line that refused it or limit_flood says so.
-func (s *RequestState) holdToAccount(refused *Refusal, flood *Flood) {
+// blockIfDue blocks the client of a refused request, if the line that refused it or limit_flood says so.
+func (s *RequestState) blockIfDue(refused *Refusal, flood *Flood) {
 	// A page can make its visitors' browsers ask for anything, a trap included.
 	site := s.HTTP.Header["Sec-Fetch-Site"]
-	lured := len(site) > 0 && (site[0] == "cross-site" || site[0] == "same-site")
+	fromOtherSite := len(site) > 0 && (site[0] == "cross-site" || site[0] == "same-site")
 
 	var penalty *Penalty
-	var ownDoing bool
+	var clientsFault bool
 	if refused == forbidden {
-		penalty, ownDoing, s.denial = s.denial, !lured, nil
+		penalty, clientsFault, s.denial = s.denial, !fromOtherSite, nil
 	} else if refused.Cause == nil { // any other is a fault, or a client that left
-		penalty, ownDoing = s.penaltyOfLines()
+		penalty, clientsFault = s.penaltyOfLines()
 	}
-	if lured {
+	if fromOtherSite {
 		penalty = nil
 	}
-	if penalty == nil && (!ownDoing || !flood.IsOn()) || !s.mayBeBlocked() {
+	if penalty == nil && (!clientsFault || !flood.IsOn()) || !s.mayBeBlocked() {
 		return
 	}
 	if penalty == nil {
@@ -111,9 +111,9 @@ func (s *RequestState) holdToAccount(refused *Refusal, flood *Flood) {
 	}
 }
 
-// penaltyOfLines reports whether a limit refused the request for the client's own doing, and returns
+// penaltyOfLines reports whether a limit refused the request for what this client did, and returns
 // the first block= among those that did.
-func (s *RequestState) penaltyOfLines() (_ *Penalty, ownDoing bool) {
+func (s *RequestState) penaltyOfLines() (_ *Penalty, clientsFault bool) {
 	for i := range s.claims {
 		c, l := &s.claims[i], s.lines[i]
 		// A full zone and a store that is down refuse a key within its limit, and ask for one second.
@@ -121,12 +121,12 @@ func (s *RequestState) penaltyOfLines() (_ *Penalty, ownDoing bool) {
 		if c.Outcome != zone.Refused || c.DryRun || overruled || !l.Zone.isPerClient() {
 			continue
 		}
-		ownDoing = true
+		clientsFault = true
 		if l.Block != nil {
 			return l.Block, true
 		}
 	}
-	return nil, ownDoing
+	return nil, clientsFault
 }
 
 // mayBeBlocked reports whether the request's client address is surely that of whoever sent it.

@@ -16,8 +16,8 @@ import (
 // In nginx, index and try_files choose a location again, for the file that they pick. Here each
 // block that the request is in does so, once Caddy has picked the file.
 
-// visit is what a block with locations remembers of a request, in a site that picks files.
-type visit struct {
+// locationTrail is what a block with locations remembers of a request, in a site that picks files.
+type locationTrail struct {
 	// path is the request's as it entered, and strippedBefore how much had been taken off it by then.
 	path           string
 	strippedBefore int
@@ -82,10 +82,10 @@ func (f *Frame) judgeFile(w http.ResponseWriter, file caddycompat.File) (_ http.
 			refused = s.Fault(f.block.scope.At, err, http.StatusServiceUnavailable)
 		}
 		if chosen != nil {
-			w, refused = f.enforceForFile(w, &outer.visit, chosen, false)
+			w, refused = f.enforceForFile(w, &outer.trail, chosen, false)
 		}
 		if refused == nil && second != nil {
-			w, refused = f.enforceForFile(w, &outer.visit, second, true)
+			w, refused = f.enforceForFile(w, &outer.trail, second, true)
 		}
 		if refused != nil {
 			break
@@ -97,20 +97,20 @@ func (f *Frame) judgeFile(w http.ResponseWriter, file caddycompat.File) (_ http.
 // unmetLocations returns the scopes that the two readings of a file's path choose in the frame's
 // block, or nil for one that the request has met. It leaves that path in the state's buffer.
 func (f *Frame) unmetLocations(file caddycompat.File) (chosen, second *Scope, err error) {
-	s, v := f.state, &f.visit
-	if len(v.met) == 0 || file.AfterContent && !f.block.position.AfterContent {
+	s, trail := f.state, &f.trail
+	if len(trail.met) == 0 || file.AfterContent && !f.block.position.AfterContent {
 		return nil, nil, nil
 	}
-	s.files.buffer = appendFilePath(append(s.files.buffer[:0], s.files.stripped[v.strippedBefore:]...), file)
+	s.files.buffer = appendFilePath(append(s.files.buffer[:0], s.files.stripped[trail.strippedBefore:]...), file)
 	path := variables.View(s.files.buffer)
-	if path == v.path {
+	if path == trail.path {
 		return nil, nil, nil
 	}
 	chosen, second, err = f.block.findScopes(s, path)
-	if v.hasMet(chosen) {
+	if trail.hasMet(chosen) {
 		chosen = nil
 	}
-	if v.hasMet(second) {
+	if trail.hasMet(second) {
 		second = nil
 	}
 	return chosen, second, err
@@ -128,13 +128,13 @@ func appendFilePath(prefix []byte, file caddycompat.File) []byte {
 	return append(whole, file.Index...)
 }
 
-func (v *visit) hasMet(scope *Scope) bool {
-	return slices.ContainsFunc(v.met, func(met metScope) bool { return met.scope == scope })
+func (trail *locationTrail) hasMet(scope *Scope) bool {
+	return slices.ContainsFunc(trail.met, func(met metScope) bool { return met.scope == scope })
 }
 
 // enforceForFile applies what a file's location adds to the rules that the request has met.
 // Meanwhile $uri is the file's path.
-func (f *Frame) enforceForFile(w http.ResponseWriter, v *visit, scope *Scope, secondReading bool) (http.ResponseWriter, *Refusal) {
+func (f *Frame) enforceForFile(w http.ResponseWriter, trail *locationTrail, scope *Scope, secondReading bool) (http.ResponseWriter, *Refusal) {
 	s := f.state
 	if s.files.path != string(s.files.buffer) {
 		s.files.path = string(s.files.buffer)
@@ -145,10 +145,10 @@ func (f *Frame) enforceForFile(w http.ResponseWriter, v *visit, scope *Scope, se
 
 	settings := s.settingsFor(f.block, scope, true)
 	unmet := &s.files.unmet
-	rates, conns := s.appendUnmet(unmet.Rates[:0], v, scope.Rates, settings), s.appendUnmet(unmet.Conns[:0], v, scope.Conns, settings)
+	rates, conns := s.appendUnmet(unmet.Rates[:0], trail, scope.Rates, settings), s.appendUnmet(unmet.Conns[:0], trail, scope.Conns, settings)
 	*unmet = *scope
 	unmet.Rates, unmet.Conns, unmet.Access, unmet.Except = rates, conns, scope.AccessFor(s.HTTP.Method), nil
-	if slices.ContainsFunc(v.met, func(met metScope) bool { return met.scope.AccessFor(s.HTTP.Method) == unmet.Access }) {
+	if slices.ContainsFunc(trail.met, func(met metScope) bool { return met.scope.AccessFor(s.HTTP.Method) == unmet.Access }) {
 		unmet.Access = nil
 	}
 	defer func() {
@@ -159,8 +159,8 @@ func (f *Frame) enforceForFile(w http.ResponseWriter, v *visit, scope *Scope, se
 	s.engine.Observer.Entered(Entry{Request: s, Scope: unmet, Settings: settings, SecondReading: secondReading, Whole: scope})
 
 	// A setting that a block further in has made stays.
-	first, last, innermost := v.met[0].settings, v.met[len(v.met)-1].settings, s.inherited[len(s.inherited)-1].settings
-	v.met = append(v.met, metScope{scope, settings, secondReading})
+	first, last, innermost := trail.met[0].settings, trail.met[len(trail.met)-1].settings, s.inherited[len(s.inherited)-1].settings
+	trail.met = append(trail.met, metScope{scope, settings, secondReading})
 	if !secondReading && innermost.headers == first.headers {
 		s.headers = settings.headers
 	}
@@ -175,9 +175,9 @@ func (f *Frame) enforceForFile(w http.ResponseWriter, v *visit, scope *Scope, se
 }
 
 // appendUnmet appends the lines that are still to be applied to the request.
-func (s *RequestState) appendUnmet(unmet []*Line, v *visit, lines []*Line, settings *Settings) []*Line {
+func (s *RequestState) appendUnmet(unmet []*Line, trail *locationTrail, lines []*Line, settings *Settings) []*Line {
 	for _, l := range lines {
-		if !slices.ContainsFunc(v.met, func(met metScope) bool { return s.covers(met, l, settings) }) {
+		if !slices.ContainsFunc(trail.met, func(met metScope) bool { return s.covers(met, l, settings) }) {
 			unmet = append(unmet, l)
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"io"
 	"net/netip"
 
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
-	"github.com/caddylimits/caddy-limits/internal/variables"
 )
 
 // WaitingRequest is a request that is about to wait.
@@ -22,10 +22,7 @@ type WaitingRequest struct {
 }
 
 func (s *RequestState) waitingRequest(granted int) WaitingRequest {
-	w := WaitingRequest{Context: s.HTTP.Context(), Client: s.Client(), Granted: granted}
-	if w.Client.Is6() {
-		w.Client = netip.PrefixFrom(w.Client, variables.DefaultGrouping.IPv6).Masked().Addr()
-	}
+	w := WaitingRequest{Context: s.HTTP.Context(), Client: blocklist.NetworkOf(s.Client()).Addr(), Granted: granted}
 	if s.HTTP.ProtoMajor == 1 && s.HTTP.ContentLength != 0 {
 		w.Body = s.Body
 	}
