@@ -55,6 +55,9 @@ func TestRequestMeetsTheLocationOfItsFile(t *testing.T) {
 		name: "bare-fastcgi", server: denied("= /admin/run.php"),
 		caddy: "reverse_proxy " + backend + " {\ntransport fastcgi {\nsplit .php\n}\n}", steps: "/admin/run.php/more => 403\n/a.php/more => 200",
 	}, {
+		name: "fastcgi-behind-outbound-limits", server: denied("= /admin/run.php"), steps: "/admin/run.php/more => 403\n/a.php/more => 200",
+		caddy: block("reverse_proxy "+backend, block("transport limited", block("transport fastcgi", "split .php"))),
+	}, {
 		name: "whole-path-outside-handle_path", server: denied("= /app/admin/index.html") + denied("/notes/"),
 		caddy: "handle_path /app/* {\nfile_server\n}", steps: "/app/admin/ => 403\n/app/notes/ => 200",
 	}, {
@@ -131,6 +134,8 @@ func TestLocationsUnderAStrippedPrefix(t *testing.T) {
 		{name: "nested-location", caddy: under(block("location /", denied("/app/x"))), refused: `write location /x`},
 		{name: "inner-handle", caddy: under(block("handle", denied("/app/x"))), refused: `write location /x`},
 		{name: "two-prefixes", caddy: under(block("handle_path /v1/*", denied("/app/v1/x"))), refused: `taken /app/v1 off.*write location /x`},
+		{name: "uri-between-two-blocks", refused: `write location /x`,
+			caddy: block("route", "deny 192.0.2.1\nuri strip_prefix /app\n"+block("route", denied("/app/x")))},
 		{name: "uri", caddy: "uri strip_prefix /app\n" + block("handle", denied("/app/x")), refused: `write location /x`},
 		{
 			name: "those-that-can-match", server: denied("/app/site"),

@@ -138,7 +138,7 @@ func hookFor(route caddyhttp.Route, h hooked, fileSystems caddy.FileSystems) cad
 	case *fileserver.FileServer:
 		return &fileServerHook{h, handler, fileSystems}
 	case *reverseproxy.Handler:
-		if transport, ok := handler.Transport.(*fastcgi.Transport); ok && len(transport.SplitPath) > 0 {
+		if transport, ok := innermost(handler.Transport).(*fastcgi.Transport); ok && len(transport.SplitPath) > 0 {
 			return &scriptHook{h, transport.SplitPath}
 		}
 	case *rewrite.Rewrite:
@@ -150,6 +150,14 @@ func hookFor(route caddyhttp.Route, h hooked, fileSystems caddy.FileSystems) cad
 		}
 	}
 	return nil
+}
+
+// innermost returns the transport that really sends a proxy's requests.
+func innermost(transport http.RoundTripper) http.RoundTripper {
+	if wrapper, ok := transport.(interface{ Unwrap() http.RoundTripper }); ok {
+		return innermost(wrapper.Unwrap())
+	}
+	return transport
 }
 
 func looksAtFiles(sets []caddyhttp.MatcherSet) bool {

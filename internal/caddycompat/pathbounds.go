@@ -18,14 +18,19 @@ type PathBounds struct {
 // PathBounds works out the bounds. The handler must still be in its Provision.
 func (p *RoutePosition) PathBounds() *PathBounds {
 	bounds := new(PathBounds)
-	for _, routes := range p.way {
-		bounds.follow(routes)
+	for i, routes := range p.way {
+		if i < len(p.way)-1 {
+			bounds.follow(routes, "subroute")
+		} else {
+			bounds.follow(routes, "limits")
+		}
 	}
 	return bounds
 }
 
-// follow takes in one list of routes, whose last is the route that is being provisioned.
-func (b *PathBounds) follow(routes caddyhttp.RouteList) {
+// follow takes in one list of routes, whose last is the route that is being provisioned. holder
+// names the handler in that route which leads to ours.
+func (b *PathBounds) follow(routes caddyhttp.RouteList, holder string) {
 	for i, route := range routes {
 		isLast := i == len(routes)-1
 		if route.Terminal && !isLast {
@@ -36,7 +41,7 @@ func (b *PathBounds) follow(routes caddyhttp.RouteList) {
 			if patterns := pathPatterns(route.MatcherSets); patterns != nil {
 				b.Patterns = patterns
 			}
-			inward := slices.IndexFunc(handlers, func(h outline) bool { return h.Name == "subroute" || h.Name == "limits" })
+			inward := slices.IndexFunc(handlers, func(h outline) bool { return h.Name == holder })
 			handlers = handlers[:max(inward, 0)]
 		}
 		for _, handler := range handlers {

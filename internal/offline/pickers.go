@@ -20,7 +20,11 @@ type picker struct {
 
 // keepPicker copies to a stand-in what says which file its handler picks.
 func keepPicker(standIn, handler object) {
-	if transport, _ := handler["transport"].(object); transport["protocol"] == "fastcgi" {
+	transport, _ := handler["transport"].(object)
+	for transport["protocol"] == "limited" {
+		transport, _ = transport["transport"].(object)
+	}
+	if transport["protocol"] == "fastcgi" {
 		standIn["split_path"] = transport["split_path"]
 	}
 	if handler["handler"] == "file_server" {

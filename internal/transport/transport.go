@@ -116,6 +116,14 @@ func (t *Transport) compile(ctx caddy.Context) (err error) {
 	return c.CheckClientAddress()
 }
 
+// readsRequest reports whether an outbound line depends on more than the upstream.
+func readsRequest(l *engine.Line) bool {
+	return l.Zone.Declared.Key != engine.UpstreamKey || l.Tier != nil || l.Cost != nil
+}
+
+// Unwrap returns the transport that sends the requests.
+func (t *Transport) Unwrap() http.RoundTripper { return t.wrapped }
+
 // warnOfPassiveChecks points out health checks that cannot tell our refusals and waits from the upstream's.
 func (t *Transport) warnOfPassiveChecks(logger *zap.Logger) {
 	if t.proxy.HealthChecks == nil || t.proxy.HealthChecks.Passive == nil {
@@ -208,8 +216,3 @@ var (
 	_ reverseproxy.BufferedTransport                   = (*Transport)(nil)
 	_ reverseproxy.RequestHeaderOpsTransport           = (*Transport)(nil)
 )
-
-// readsRequest reports whether an outbound line depends on more than the upstream.
-func readsRequest(l *engine.Line) bool {
-	return l.Zone.Declared.Key != engine.UpstreamKey || l.Tier != nil || l.Cost != nil
-}
