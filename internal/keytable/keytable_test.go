@@ -15,6 +15,8 @@ var sameTable = []string{
 	"Ab1\t2\nab1\t\tgold\n",
 	"Ab1   2\nab1\tgold\n",
 	"Ab1 \"2\"\nab1   \"gold\"\n",
+	"sep=;\nAPI key;monthly_limit\nAb1;2\nab1;gold\n",
+	"# caf\xe9\nAb1\u200B,2\n\uFEFFab1,\u00A0gold\n",
 }
 
 func TestTablesAsPeopleSaveThem(t *testing.T) {
@@ -23,10 +25,22 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%q: %v", text, err)
 		}
-		for key, want := range map[string]string{"Ab1": "2", "ab1": "gold", "AB1": "", "": ""} {
+		for key, want := range map[string]string{"Ab1": "2", "ab1": "gold", "AB1": "", "key": "", "API key": "", "": ""} {
 			if got, found := table.Find(key); got != want || found != (want != "") {
 				t.Errorf("%q gives %q the value %q", text, key, got)
 			}
+		}
+	}
+}
+
+func TestKeysBeyondASCII(t *testing.T) {
+	table, err := Parse("plans", "user,basic\nMu\u0308ller,Jose\u0301\n東京,2\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for key, want := range map[string]string{"user": "basic", "Müller": "José", "東京": "2"} {
+		if got, _ := table.Find(key); got != want {
+			t.Errorf("%q has the value %q, want %q", key, got, want)
 		}
 	}
 }
@@ -44,6 +58,13 @@ func TestMistakesNameTheLineAndNoKey(t *testing.T) {
 		"secret,1\n\nsecret,2\n":    "plans:3: an earlier row",
 		"\"secret,1\nb,2\n":         "plans:1: a quote",
 		"key,limit\na,1\nb,1O0\n":   "plans:3: strconv",
+		"secret,n/a\nb,2\n":         "plans:1: strconv",
+		"secret,unlimited\nb,2\n":   "plans:1: strconv",
+		"Kunde;Anzahl\nb;2\n":       "a heading, put # before it",
+		"Plans,\nb,2\n":             "a title or a heading",
+		"a,1\nsecr\xe9t,2\n":        "plans:2: the row is not UTF-8",
+		"a,1\nsecret\x00,2\n":       "plans:2: the row is not UTF-8",
+		"a,1\n\x1b[1msecret,2\n":    "plans:2: the row has a control character",
 		"secret,1O0\n":              "plans:1: strconv",
 		"secret,gold\nother,gold\n": "plans:1: strconv",
 	} {
