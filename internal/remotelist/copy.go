@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/caddylimits/caddy-limits/internal/atomicfile"
@@ -40,11 +41,12 @@ func (l *List) readCopy() (*version, error) {
 	if line, err := content.ReadBytes('\n'); err != nil || json.Unmarshal(line, &header) != nil || header.Version != copyVersion {
 		return nil, fmt.Errorf("%s: not a saved list of version %d", l.config.CopyPath, copyVersion)
 	}
-	text, err := textfile.ReadAllUnzipped(content, int64(max(header.Length, 0)))
-	if err != nil || len(text) != header.Length {
+	var text strings.Builder // it was decoded when it was downloaded
+	text.Grow(int(min(info.Size(), textfile.MaxSize)))
+	if _, err := io.Copy(&text, io.LimitReader(content, textfile.MaxSize)); err != nil || text.Len() != header.Length {
 		return nil, errors.Join(fmt.Errorf("%s: the saved list is damaged", l.config.CopyPath), err)
 	}
-	set, err := l.parse(follow.Text{Content: text})
+	set, err := l.parse(follow.Text{Content: text.String()})
 	return &version{set, header.validators, info.ModTime(), true}, err
 }
 

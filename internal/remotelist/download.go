@@ -18,6 +18,11 @@ const (
 	mostRedirects   = 5
 )
 
+// newTransport keeps no connection. HTTP/2 would send each retry down the one that has stalled.
+func newTransport() *http.Transport {
+	return &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, DisableKeepAlives: true}
+}
+
 // validators are what lets a server answer that nothing has changed.
 type validators struct {
 	ETag         string `json:"etag,omitempty"`
@@ -31,8 +36,19 @@ type answer struct {
 	notModified bool
 }
 
-func download(ctx context.Context, from *url.URL, known validators) (answer, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, from.String(), nil)
+// download asks for the list once, under the time limit.
+func (l *List) download(ctx context.Context, known validators) (answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	got, err := l.get(ctx, known)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("the download took over %s", l.timeout)
+	}
+	return got, err
+}
+
+func (l *List) get(ctx context.Context, known validators) (answer, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, l.config.URL.String(), nil)
 	if err != nil {
 		return answer{}, withoutURL(err)
 	}
@@ -43,7 +59,7 @@ func download(ctx context.Context, from *url.URL, known validators) (answer, err
 	if known.LastModified != "" {
 		request.Header.Set("If-Modified-Since", known.LastModified)
 	}
-	client := http.Client{Timeout: downloadTimeout, CheckRedirect: checkRedirect}
+	client := http.Client{Transport: l.transport, CheckRedirect: checkRedirect}
 	response, err := client.Do(request)
 	if err != nil {
 		return answer{}, withoutURL(err)

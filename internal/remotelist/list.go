@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net/http"
 	"net/url"
 	"sync/atomic"
 	"time"
@@ -32,8 +33,10 @@ type Config struct {
 
 // List is a downloaded list. It is empty until it has a copy or a download. It is safe for concurrent use.
 type List struct {
-	config  Config
-	current atomic.Pointer[version]
+	config    Config
+	transport *http.Transport
+	timeout   time.Duration // of one download
+	current   atomic.Pointer[version]
 }
 
 // version is one good download.
@@ -48,7 +51,7 @@ type version struct {
 // Open starts from the saved copy, if there is one. It makes no request and writes nothing.
 // With an error, which says why the copy is unusable, the list is empty but can be used.
 func Open(config Config) (*List, error) {
-	l := &List{config: config}
+	l := &List{config: config, transport: newTransport(), timeout: downloadTimeout}
 	l.current.Store(&version{set: &addrlist.Set{}})
 	copied, err := l.readCopy()
 	if err == nil {
@@ -126,7 +129,7 @@ func (l *List) update(ctx context.Context) (changed bool, err error) {
 	if inForce.saved { // otherwise the text is needed again, to save it
 		known = inForce.validators
 	}
-	got, err := download(ctx, l.config.URL, known)
+	got, err := l.download(ctx, known)
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", Name(l.config.URL), err)
 	}

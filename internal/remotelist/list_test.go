@@ -28,14 +28,16 @@ type source struct {
 
 func newSource(t *testing.T) *source {
 	s := &source{t: t}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.requests.Add(1)
-		(*s.handler.Load())(w, r)
-	}))
+	server := httptest.NewServer(s)
 	t.Cleanup(server.Close)
 	address := &url.URL{Scheme: "http", User: url.UserPassword("u", "secret"), Host: server.Listener.Addr().String(), Path: "/list", RawQuery: "key=secret"}
 	s.config = Config{URL: address, Refresh: time.Hour, Options: addrlist.Options{Verb: "allow"}, CopyPath: t.TempDir() + "/lists/copy"}
 	return s
+}
+
+func (s *source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.requests.Add(1)
+	(*s.handler.Load())(w, r)
 }
 
 func text(body string) http.HandlerFunc {
@@ -106,15 +108,7 @@ func TestBadDownloadsChangeNothing(t *testing.T) {
 		{"more than 5 redirects", http.RedirectHandler("/list", http.StatusFound).ServeHTTP},
 		{"not HTTPS", http.RedirectHandler(elsewhere.config.URL.String(), http.StatusFound).ServeHTTP},
 	} {
-		changed, err := s.update(list, c.handler)
-		if changed || err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("changed: %v, %v, want %q", changed, err, c.want)
-		}
-		for _, l := range []*List{list, s.open()} {
-			if !holds(l, "192.0.2.1") || holds(l, "192.0.2.2") {
-				t.Fatalf("%s: the list or its copy changed", c.want)
-			}
-		}
+		s.mustFail(list, c.handler, c.want)
 	}
 	s.mustUpdate(list, func(w http.ResponseWriter, _ *http.Request) {
 		zipped := gzip.NewWriter(w)
@@ -147,6 +141,14 @@ func TestConditionalRequestsGoOnFromTheCopy(t *testing.T) {
 	}
 	if got := s.requests.Load(); got != 4 {
 		t.Errorf("%d requests for four updates", got)
+	}
+}
+
+func TestCopyIsReadAsItWasSaved(t *testing.T) {
+	s := newSource(t)
+	s.mustUpdate(s.open(), text("\uFEFF\uFEFF192.0.2.1\n")) // the download loses only the first mark
+	if !holds(s.open(), "192.0.2.1") {
+		t.Error("the copy lacks the address")
 	}
 }
 
