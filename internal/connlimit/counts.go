@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 )
 
 // counts holds how many connections are open under each key. A key with none
@@ -29,10 +31,8 @@ type Counts struct {
 // address, as on a Unix socket, are one client.
 type client struct {
 	socket  string
-	address netip.Addr
+	network netip.Prefix
 }
-
-const ipv6Prefix = 64
 
 // AddressOf returns a TCP or UDP peer's address. That of any other peer is not valid.
 func AddressOf(peer net.Addr) netip.Addr {
@@ -43,11 +43,7 @@ func AddressOf(peer net.Addr) netip.Addr {
 }
 
 func clientOf(socket string, peer net.Addr) client {
-	address := AddressOf(peer)
-	if address.Is6() {
-		address = netip.PrefixFrom(address, ipv6Prefix).Masked().Addr()
-	}
-	return client{socket, address}
+	return client{socket, blocklist.NetworkOf(AddressOf(peer))}
 }
 
 // take counts one more connection, unless limit are open. A limit of 0 is none.
