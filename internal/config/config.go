@@ -209,7 +209,7 @@ type Geo struct {
 	// Pass over the proxies' own addresses in X-Forwarded-For.
 	ProxyRecursive bool `json:"proxy_recursive,omitempty"`
 	// Pairs of a network and its value, or of "delete" and a network, in order.
-	Entries [][2]string `json:"entries,omitempty"`
+	Entries Entries `json:"entries,omitempty"`
 
 	At nginx.Position `json:"at,omitzero"`
 }
@@ -226,7 +226,7 @@ type Map struct {
 	// in order, before the entries, and their keys match only in the same letter case.
 	Files []string `json:"files,omitempty"`
 	// Pairs of a string, or "~" or "~*" and a regex, and its value, in order.
-	Entries [][2]string `json:"entries,omitempty"`
+	Entries Entries `json:"entries,omitempty"`
 
 	At nginx.Position `json:"at,omitzero"`
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	limitsconfig "github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 	"github.com/caddylimits/caddy-limits/internal/verify/nginxconf"
 )
@@ -69,15 +70,24 @@ func words(value any) (list []string) {
 	return list
 }
 
+// tableEntries notes the keys of a geo or map.
+func (h *hints) tableEntries(table map[string]any) {
+	variable := strings.ToLower(strings.TrimPrefix(fmt.Sprint(table["name"]), "$"))
+	var entries limitsconfig.Entries
+	if data, err := json.Marshal(table["entries"]); err != nil || json.Unmarshal(data, &entries) != nil {
+		return // another module's field of that name
+	}
+	for _, entry := range entries {
+		if !h.known[variable+" "+entry[0]] {
+			h.entries[variable] = append(h.entries[variable], entry[0])
+		}
+	}
+}
+
 func (h *hints) field(object map[string]any, name string) {
 	if name == "entries" {
-		variable := strings.ToLower(strings.TrimPrefix(fmt.Sprint(object["name"]), "$"))
-		entries, _ := object[name].([]any)
-		for _, entry := range entries {
-			if pair := words(entry); len(pair) > 0 && !h.known[variable+" "+pair[0]] {
-				h.entries[variable] = append(h.entries[variable], pair[0])
-			}
-		}
+		h.tableEntries(object)
+		return
 	}
 	_, isList := object[name].([]any) // as a path matcher is, and a file's path is not
 	for _, word := range words(object[name]) {
