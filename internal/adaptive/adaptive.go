@@ -33,18 +33,18 @@ const (
 	toleratedFailures = 0.1
 
 	// A round has at least so many answers and lasts at least so long. Until it has lasted
-	// patientRound, it also goes on while its mean is less precise than this share of itself.
-	fewestAnswers = 8
+	// longRound, it also goes on while its mean is less precise than this share of itself.
+	minAnswers    = 8
 	shortestRound = 50_000
-	patientRound  = 1_000_000
+	longRound     = 1_000_000
 	precision     = 0.05
 
 	// While latency is this far above the baseline, each period starts with a probe. A period is
 	// at least so long, and so many times the baseline.
-	raised             = 1.2
+	probeThreshold     = 1.2
 	shortestPeriod     = 2_000_000
 	latenciesInAPeriod = 48
-	probesInAPeriod    = 16 // as a measure of a probe's length
+	probesInAPeriod    = 16 // a probe lasts a period divided by this
 )
 
 // Outcome is how a request ended.
@@ -153,21 +153,23 @@ func (r *round) latency() (mean, variance float64) {
 	return mean, max(0, r.sumOfSquares-mean*r.sum) / (r.answers - 1)
 }
 
-// doubt returns the standard error of the round's mean.
-func (r *round) doubt(variance float64) float64 { return math.Sqrt(variance / max(1, r.answers)) }
+// standardError returns that of the round's mean latency.
+func (r *round) standardError(variance float64) float64 {
+	return math.Sqrt(variance / max(1, r.answers))
+}
 
 func (r *round) complete(now clock.Time) bool {
 	if r.probeEnds != 0 {
-		return now >= r.probeEnds && r.answers+r.failures >= fewestAnswers/2
+		return now >= r.probeEnds && r.answers+r.failures >= minAnswers/2
 	}
-	if algo.Cost(r.answers+r.failures) < max(fewestAnswers, r.peak) || now.Sub(r.began) < shortestRound {
+	if algo.Cost(r.answers+r.failures) < max(minAnswers, r.peak) || now.Sub(r.began) < shortestRound {
 		return false
 	}
 	mean, variance := r.latency()
-	return r.doubt(variance) <= precision*mean || now.Sub(r.began) >= patientRound
+	return r.standardError(variance) <= precision*mean || now.Sub(r.began) >= longRound
 }
 
-// adjust ends a round. Doubt counts in the backend's favour, so that a mix of quick and slow
+// adjust ends a round. The standard error is taken off the mean, so that a mix of quick and slow
 // requests does not pass for overload.
 func (c *Cap) adjust(now clock.Time) {
 	r, probed := &c.round, c.round.probeEnds != 0
@@ -177,14 +179,14 @@ func (c *Cap) adjust(now clock.Time) {
 	}
 	mean, variance := r.latency()
 	c.variance += (variance - c.variance) / 8
-	measured := max(1, mean-r.doubt(variance))
-	// A probe that is only somewhat slow may be queued behind other proxies' requests. Taking its
-	// word would have them all raise each other's baselines without end.
+	measured := max(1, mean-r.standardError(variance))
+	// A probe that is only somewhat slow may be queued behind other proxies' requests. If it set the
+	// baseline, they would all raise each other's baselines without end.
 	if c.baseline == 0 || (probed && measured > c.tolerated()) {
-		c.baseline = max(1, mean+2*r.doubt(variance))
+		c.baseline = max(1, mean+2*r.standardError(variance))
 	}
 	// A round of nothing but quick requests shows no variance of its own.
-	c.baseline = min(c.baseline, max(1, mean+3*r.doubt(max(variance, c.variance))))
+	c.baseline = min(c.baseline, max(1, mean+3*r.standardError(max(variance, c.variance))))
 	if probed {
 		return
 	}
@@ -198,7 +200,7 @@ func (c *Cap) adjust(now clock.Time) {
 	c.value = c.clamp(min(value, max(before, 2*float64(r.peak)+1)))
 
 	c.nextProbe = 0
-	if measured >= max(c.baseline*raised, c.baseline+jitter) {
+	if measured >= max(c.baseline*probeThreshold, c.baseline+jitter) {
 		c.nextProbe = now.Truncate(c.period()).Add(c.period())
 	}
 }

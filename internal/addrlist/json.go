@@ -13,21 +13,21 @@ import (
 type jsonReader struct {
 	*listReader
 	fields []field
-	// stray is an address that stands in no array, and listed is set once one does.
+	// stray describes an address outside of any array, and listed is set once one is found inside an array.
 	stray  string
 	listed bool
 }
 
 // jsonPlace is where a value stands.
 type jsonPlace struct {
-	surroundings
+	entryContext
 	depth   int
 	inArray bool
 }
 
 // readJSON reads one JSON value, or several one after another.
 func (r *listReader) readJSON(text string) error {
-	r.decisiveNames = []string{"cidr", "ip"}
+	r.entryNames = []string{"cidr", "ip"}
 	j := &jsonReader{listReader: r}
 	for offset, count := 0, 0; ; count++ {
 		rest := strings.TrimLeft(text[offset:], ", \t\n\uFEFF")
@@ -85,10 +85,10 @@ func (j *jsonReader) item(text string, value gjson.Result, place jsonPlace) (rec
 	case value.IsArray():
 		return 0, j.array(text, value, place)
 	}
-	return 0, j.addString(value.String(), place.surroundings)
+	return 0, j.addString(value.String(), place.entryContext)
 }
 
-func (j *jsonReader) addString(entry string, s surroundings) error {
+func (j *jsonReader) addString(entry string, s entryContext) error {
 	j.listed = true
 	if err := j.accept(s); err != nil {
 		return err
@@ -138,7 +138,7 @@ func (j *jsonReader) object(text string, object gjson.Result, place jsonPlace) (
 	if err != nil {
 		return 0, err
 	}
-	_, added, err := j.addRecord(j.fields, place.surroundings)
+	_, added, err := j.addRecord(j.fields, place.entryContext)
 	if added {
 		records, j.listed = 1, j.listed || place.inArray
 		if !place.inArray && j.Pick.names == 0 {
@@ -182,7 +182,7 @@ func (j *jsonReader) readMembers(object gjson.Result, place *jsonPlace) (hasMore
 			err = fmt.Errorf("an object has more than %d members", maxFields)
 		default:
 			f := j.field(key.Str, value.String())
-			j.fields, place.surroundings = append(j.fields, f), j.with(place.surroundings, f)
+			j.fields, place.entryContext = append(j.fields, f), j.with(place.entryContext, f)
 		}
 		return err == nil
 	})
@@ -220,10 +220,10 @@ func (j *jsonReader) addressAsName(address string, value gjson.Result, place jso
 	case value.Type == gjson.False || value.Raw == "0":
 		place.mark = mark{excepted, address, value.Raw}
 	default:
-		place.surroundings = j.with(place.surroundings, field{value: value.Str})
+		place.entryContext = j.with(place.entryContext, field{value: value.Str})
 	}
 	if !j.Pick.keeps(place.met) {
 		return nil
 	}
-	return j.addString(address, place.surroundings)
+	return j.addString(address, place.entryContext)
 }

@@ -8,7 +8,7 @@ import (
 
 // isLabelled reports whether text is lines of a name and a value, of which some name an address.
 func (r *listReader) isLabelled(text string) bool {
-	const mostLines = 50
+	const maxLines = 50
 	lines := 0
 	for line := range strings.Lines(text) {
 		if line = withoutComment(line); isBlank(line) || line[0] == ';' {
@@ -17,7 +17,7 @@ func (r *listReader) isLabelled(text string) bool {
 		label, rest := cutColumn(line)
 		value, _ := cutColumn(rest)
 		lines++
-		if lines > mostLines || !isLabel(label) || value == "" {
+		if lines > maxLines || !isLabel(label) || value == "" {
 			return false
 		}
 		if isEntry(value) {
@@ -46,7 +46,7 @@ func (r *listReader) readLabelled(text string) error {
 			return fmt.Errorf("%s has no label, unlike the lines above it", quote(line))
 		}
 		label = strings.TrimSuffix(label, ":")
-		s := surroundings{met: r.Pick.byName(nil, label)}
+		s := entryContext{met: r.Pick.byName(nil, label)}
 		if !r.Pick.keeps(s.met) || label != addressLabel && findAddress(rest) == "" {
 			continue
 		}

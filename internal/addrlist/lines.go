@@ -62,8 +62,8 @@ func (r *listReader) readRows(text string) error {
 	return nil
 }
 
-// rowNotes is what the columns after the entries have shown so far.
-type rowNotes struct {
+// columnHints is what the columns after the entries have shown so far.
+type columnHints struct {
 	geoValue  string // of a line such as "192.0.2.0/24 1;"
 	hasLevels bool
 	// withLength counts the rows whose second column could be the prefix length of the first.
@@ -166,7 +166,7 @@ func (r *listReader) noteColumns(line, entry, rest string) error {
 	}
 	for column := range strings.FieldsFuncSeq(columns, func(c rune) bool { return c == ',' || c == '\t' || c == '|' || c == ';' }) {
 		if verdict := verdictOfWord(strings.Trim(column, ` "'`)); verdict != 0 {
-			return r.accept(surroundings{mark: mark{verdict: verdict, value: strings.TrimSpace(column)}})
+			return r.accept(entryContext{mark: mark{verdict: verdict, value: strings.TrimSpace(column)}})
 		}
 	}
 	return nil

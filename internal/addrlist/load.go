@@ -47,12 +47,12 @@ type listReader struct {
 
 	verb    string // of a file of nginx's statements
 	isTable bool
-	rows    rowNotes
+	rows    columnHints
 
-	names         map[string]meaning
-	outer         []string // the names of the members around the value being read
-	decisiveNames []string // members that are the entry, whatever else their object holds
-	picked        termSet  // the terms that have chosen an entry
+	names      map[string]meaning
+	outer      []string // the names of the members around the value being read
+	entryNames []string // members that are the entry, whatever else their object holds
+	picked     termSet  // the terms that have chosen an entry
 
 	warnings   []string
 	unreported int // warnings beyond maxWarnings
@@ -125,8 +125,8 @@ func (r *listReader) isUnfinished(text follow.Text, fault error) bool {
 		return false
 	}
 	// 192.0.2.0/24 can only be whole, but 192.0.2.0/2 and 192.0.2.1 may not be.
-	mayGoOn := isEntry(last+"0") || isAddr(last) && strings.Contains(last, ":")
-	return mayGoOn && (text.MayBeCut || hostBits)
+	mayBeLonger := isEntry(last+"0") || isAddr(last) && strings.Contains(last, ":")
+	return mayBeLonger && (text.MayBeCut || hostBits)
 }
 
 func (r *listReader) warn(message func() string) {

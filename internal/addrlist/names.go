@@ -49,7 +49,7 @@ var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-uw-z])`)
 
 // meaningOfName reads the name of a column or a member.
 func (r *listReader) meaningOfName(name string) meaning {
-	const longestName, mostNames = 64, 1000
+	const longestName, maxNames = 64, 1000
 	m, known := r.names[name]
 	if known || len(name) > longestName {
 		return m
@@ -65,7 +65,7 @@ func (r *listReader) meaningOfName(name string) meaning {
 			m |= wordMeanings[words[i-1]+word]
 		}
 	}
-	if len(r.names) < mostNames {
+	if len(r.names) < maxNames {
 		r.names[name] = m
 	}
 	return m

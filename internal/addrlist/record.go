@@ -11,7 +11,7 @@ import (
 )
 
 // A record is a table's row, or the plain members of a JSON object. One rule reads both: a value
-// that is an address is an entry, and the names around it say whether it may be taken at its word.
+// that is an address is an entry, and the names around it may change or contradict that.
 
 // field is a cell or a member.
 type field struct {
@@ -23,13 +23,14 @@ func (r *listReader) field(name, value string) field {
 	return field{name, strings.TrimSpace(value), r.meaningOfName(name)}
 }
 
-// surroundings is what the record and the objects around it say about an address.
-type surroundings struct {
+// entryContext is what the record and the objects around it say about an address.
+type entryContext struct {
 	met  termSet // the terms of pick= that hold
 	mark mark
 }
 
-// mark is a verdict that the list itself passes on some entries, and the field or name that did so.
+// mark is what the list itself says of some entries, such as "allow" or "removed", and the field
+// or name that says so.
 type mark struct {
 	verdict     meaning
 	name, value string
@@ -42,8 +43,8 @@ func (m mark) String() string {
 	return quote(m.name + m.value)
 }
 
-// with adds what a field says. One that pick= asks for is meant, and marks nothing.
-func (r *listReader) with(s surroundings, f field) surroundings {
+// with adds what a field says. A field that pick= asks for sets no mark, since the user chose it.
+func (r *listReader) with(s entryContext, f field) entryContext {
 	met := r.Pick.byValue(f.name, f.value)
 	s.met |= met
 	if verdict := verdictOfField(f.meaning, f.value); verdict != 0 && met == 0 && s.mark.verdict&(excepted|r.opposite()) == 0 {
@@ -61,7 +62,7 @@ func (r *listReader) opposite() meaning {
 }
 
 // accept notes that an entry is about to be added. It refuses one that the list sets apart from the others.
-func (r *listReader) accept(s surroundings) error {
+func (r *listReader) accept(s entryContext) error {
 	r.picked |= s.met
 	switch {
 	case s.mark.verdict&excepted != 0:
@@ -73,7 +74,7 @@ func (r *listReader) accept(s surroundings) error {
 }
 
 // addRecord adds a record's entry. It reports whether pick= keeps any field, and whether it added one.
-func (r *listReader) addRecord(fields []field, s surroundings) (kept, added bool, err error) {
+func (r *listReader) addRecord(fields []field, s entryContext) (kept, added bool, err error) {
 	var buffer [4]field
 	addresses, chosen := buffer[:0], s.met
 	for _, f := range fields {
@@ -131,7 +132,7 @@ func (r *listReader) entriesOf(addresses, fields []field, named bool) ([]field, 
 	case named, len(addresses) == 0, len(addresses) == 2 && isOneOfEachFamily(addresses[0], addresses[1]):
 		return addresses, nil
 	}
-	for _, name := range r.decisiveNames {
+	for _, name := range r.entryNames {
 		if i := slices.IndexFunc(addresses, func(f field) bool { return f.name == name }); i >= 0 {
 			return r.entriesOf(addresses[i:i+1], fields, false)
 		}
@@ -213,9 +214,9 @@ func IsNetmask(text string) bool {
 var brokenAddress = regexp.MustCompile(`^!?(\d{1,3}(\.(\d{1,3}|\*)){3}($|[-/:,; ])|\[[[:xdigit:]:.]+\]|[[:xdigit:]:]*::[[:xdigit:]:]*($|[/,; ]))`)
 
 // checkNoBrokenAddress keeps a record that has no entry from being passed over if it was meant to have one.
-func (r *listReader) checkNoBrokenAddress(fields []field, s surroundings) error {
+func (r *listReader) checkNoBrokenAddress(fields []field, s entryContext) error {
 	for _, f := range fields {
-		meant := f.value != "" && slices.Contains(r.decisiveNames, f.name) || f.meaning&versionNumber == 0 && brokenAddress.MatchString(f.value)
+		meant := f.value != "" && slices.Contains(r.entryNames, f.name) || f.meaning&versionNumber == 0 && brokenAddress.MatchString(f.value)
 		if meant && r.Pick.keeps(s.met|r.Pick.byName(r.outer, f.name)) {
 			return notARange(f.value)
 		}

@@ -20,8 +20,8 @@ type header struct {
 
 // findHeader looks for a row of column names before the first address. A title may stand above it.
 func (r *listReader) findHeader(text string) (h header, found bool) {
-	const mostTitles = 5
-	for number, titles := 1, 0; text != "" && titles <= mostTitles; number++ {
+	const maxTitles = 5
+	for number, titles := 1, 0; text != "" && titles <= maxTitles; number++ {
 		var line string
 		line, text, _ = strings.Cut(text, "\n")
 		content := withoutComment(line)
@@ -171,7 +171,7 @@ func isBlankRow(cells []string) bool {
 
 // addRow adds a table's row, which must have an entry unless pick= leaves it out.
 func (r *listReader) addRow(fields []field) error {
-	var s surroundings
+	var s entryContext
 	hasAddressColumn, inAddressColumn := false, false
 	for _, f := range fields {
 		s = r.with(s, f)

@@ -9,17 +9,17 @@ import (
 
 // Map holds pointers to values that do their own locking. It is safe for concurrent use.
 type Map[K comparable, V any] struct {
-	most  int
-	worth func(*V) int64
+	capacity int
+	priority func(*V) int64
 
 	mu      sync.RWMutex
 	entries map[K]*V
 }
 
-// New returns a map of at most so many entries. A full map makes room by dropping an entry of
-// little worth. worth must not call the map.
-func New[K comparable, V any](most int, worth func(*V) int64) *Map[K, V] {
-	return &Map[K, V]{most: most, worth: worth, entries: map[K]*V{}}
+// New returns a map of at most capacity entries. A full map makes room by dropping an entry of
+// low priority. priority must not call the map.
+func New[K comparable, V any](capacity int, priority func(*V) int64) *Map[K, V] {
+	return &Map[K, V]{capacity: capacity, priority: priority, entries: map[K]*V{}}
 }
 
 // Find returns the key's value, or nil.
@@ -29,18 +29,18 @@ func (m *Map[K, V]) Find(key K) *V {
 	return m.entries[key]
 }
 
-// Obtain returns the key's value, which fresh makes if there is none.
-func (m *Map[K, V]) Obtain(key K, fresh func() *V) *V {
+// Obtain returns the key's value, which create makes if there is none.
+func (m *Map[K, V]) Obtain(key K, create func() *V) *V {
 	if value := m.Find(key); value != nil {
 		return value
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.entries[key] == nil {
-		if len(m.entries) >= m.most {
+		if len(m.entries) >= m.capacity {
 			m.dropOne()
 		}
-		m.entries[key] = fresh()
+		m.entries[key] = create()
 	}
 	return m.entries[key]
 }
@@ -49,19 +49,19 @@ func (m *Map[K, V]) Obtain(key K, fresh func() *V) *V {
 // walk through a map at a random place.
 func (m *Map[K, V]) dropOne() {
 	const sample = 16
-	var poorest K
-	var least int64
+	var victim K
+	var lowest int64
 	seen := 0
 	for key, value := range m.entries {
-		if worth := m.worth(value); seen == 0 || worth < least {
-			poorest, least = key, worth
+		if priority := m.priority(value); seen == 0 || priority < lowest {
+			victim, lowest = key, priority
 		}
 		seen++
 		if seen == sample {
 			break
 		}
 	}
-	delete(m.entries, poorest)
+	delete(m.entries, victim)
 }
 
 // Snapshot returns the entries as they are now.

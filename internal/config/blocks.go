@@ -16,7 +16,7 @@ import (
 // holds from then on.
 type Durations []caddy.Duration
 
-const mostDurations = 16
+const maxDurations = 16
 
 func (d *Durations) read(value string) error {
 	for word := range strings.SplitSeq(value, ",") {
@@ -33,8 +33,8 @@ func (d *Durations) read(value string) error {
 }
 
 func (d Durations) check() error {
-	if len(d) > mostDurations {
-		return fmt.Errorf("block takes at most %d durations", mostDurations)
+	if len(d) > maxDurations {
+		return fmt.Errorf("block takes at most %d durations", maxDurations)
 	}
 	for _, duration := range d {
 		if err := CheckDuration("block", cmp.Or(duration, -1)); err != nil { // here 0 is no default
@@ -80,11 +80,11 @@ func (f *Flood) readRefusals(value string) error {
 }
 
 func (f *Flood) check() error {
-	const mostRefusals = 1_000_000
+	const maxRefusals = 1_000_000
 	if f.Off && (f.Refusals != 0 || f.Within != 0 || len(f.Block) > 0) {
 		return errors.New("off takes no other parameter")
 	}
-	return cmp.Or(CheckRange("refusals", f.Refusals, 0, mostRefusals), CheckDuration("within", f.Within), f.Block.check())
+	return cmp.Or(CheckRange("refusals", f.Refusals, 0, maxRefusals), CheckDuration("within", f.Within), f.Block.check())
 }
 
 // checkBlock checks the rule's block=.

@@ -31,17 +31,12 @@ func (c *Charge) check() error {
 func (c *Charge) RefundedStatuses() (map[int]bool, error) {
 	statuses := map[int]bool{}
 	for _, word := range c.Refund {
-		first, ok := Whole(word)
-		last := first
-		if class, isClass := strings.CutSuffix(strings.ToLower(string(word)), "xx"); isClass && len(class) == 1 {
-			first, ok = Whole(class + "00")
-			last = first + 99
-		}
+		first, last, ok := statusRange(string(word))
 		if !ok || first < 100 || last > 599 {
 			return nil, fmt.Errorf("refund: %q is not a status or a class of them; write a list such as 401,5xx", string(word))
 		}
 		for status := first; status <= last; status++ {
-			statuses[int(status)] = true
+			statuses[status] = true
 		}
 	}
 	return statuses, nil

@@ -33,7 +33,7 @@ type Global struct {
 	Store *storeconfig.Config `json:"store,omitempty"`
 	// How much of its limit, in percent, a key must use to be reported as near it. Default: 80.
 	NearPercent int64 `json:"near_percent,omitempty"`
-	// Rules that every site inherits, kind by kind.
+	// Rules that every site inherits. A site's own rules replace them as a location's do.
 	Rules []Rule `json:"rules,omitempty"`
 }
 
@@ -106,7 +106,7 @@ type Rule struct {
 	At nginx.Position `json:"at,omitzero"`
 }
 
-// Use is what every limit says of its zone.
+// Use names the zone of a limit, and may declare it.
 type Use struct {
 	// The zone's name.
 	Zone string `json:"zone"`
@@ -180,7 +180,8 @@ type Include struct {
 	Count int `json:"count,omitempty"`
 }
 
-// Location holds the rules for some paths. They replace the outer rules, kind by kind.
+// Location holds the rules for some paths. Its own limit_req rules replace the outer limit_req
+// rules, and likewise for each other directive. allow and deny count as one.
 type Location struct {
 	// "=", "^~", "~" or "~*". Default: a prefix.
 	Modifier string `json:"modifier,omitempty"`

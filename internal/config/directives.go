@@ -90,7 +90,9 @@ func Names(contexts Context) []string {
 
 // Dialect is nginx's syntax with optional semicolons: a line break ends a statement unless
 // the next line can only be the rest of it.
-var Dialect = nginx.Dialect{EndsAtLineBreak: func(block string, words []string, next string) bool {
+var Dialect = nginx.Dialect{EndsAtLineBreak: endsAtLineBreak}
+
+func endsAtLineBreak(block string, words []string, next string) bool {
 	switch block {
 	case "geo", "map":
 		return len(words) > 1 || strings.HasPrefix(words[0], "file=") || slices.Contains([]string{"hostnames", "volatile", "ranges", "proxy_recursive"}, words[0])
@@ -105,7 +107,7 @@ var Dialect = nginx.Dialect{EndsAtLineBreak: func(block string, words []string, 
 	}
 	isParameter := strings.Contains(next, "=") || strings.Contains(next, "://") || next == "nodelay" || next == "sync" || words[0] == "valid_referers"
 	return len(words) > d.words && !d.block && !isParameter
-}}
+}
 
 const migrateHint = `"caddy limits migrate" turns a whole nginx configuration into a Caddyfile`
 
@@ -139,7 +141,7 @@ func readStore(r *Reader, s nginx.Statement, _ *Rule) (err error) {
 		return errors.New("is given twice; list all of a store's addresses on one line")
 	}
 	if r.global.Store, err = storeconfig.Parse(s); err != nil {
-		return &located{err}
+		return &positionedError{err}
 	}
 	r.global.Store.Anchor(r.files.Dir)
 	return nil

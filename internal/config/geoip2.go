@@ -68,7 +68,7 @@ func readGeoIP2(r *Reader, s nginx.Statement, _ *Rule) error {
 			database.Variables = append(database.Variables, variable)
 		}
 		if err != nil {
-			return &located{line.Errorf("%w", err)}
+			return &positionedError{line.Errorf("%w", err)}
 		}
 	}
 	r.global.GeoIP2 = append(r.global.GeoIP2, database)

@@ -14,10 +14,10 @@ import (
 // An included file may have millions of allow and deny lines. A long run of them is never held
 // as statements or rules: the JSON names it, and the server reads it straight into its table.
 const (
-	// longList is the length from which a run stays out of the JSON.
-	longList = 200
-	// mostLongLists bounds such runs in one file, since each costs the server a pass over the file.
-	mostLongLists = 16
+	// minLongRun is the length from which a run stays out of the JSON.
+	minLongRun = 200
+	// maxLongRuns bounds such runs in one file, since each costs the server a pass over the file.
+	maxLongRuns = 16
 	// MaxCopiedRules bounds the other rules that one block takes from included files.
 	MaxCopiedRules = 1_000_000
 )
@@ -28,7 +28,7 @@ type run struct{ skip, count int }
 func (r *Reader) include(rules []Rule, context Context, s nginx.Statement) ([]Rule, error) {
 	paths, err := r.files.Paths(s)
 	if err != nil {
-		return nil, &located{err}
+		return nil, &positionedError{err}
 	}
 	r.depth++
 	defer func() { r.depth-- }()
@@ -42,7 +42,7 @@ func (r *Reader) include(rules []Rule, context Context, s nginx.Statement) ([]Ru
 			return err
 		})
 		if err != nil {
-			return nil, &located{err}
+			return nil, &positionedError{err}
 		}
 	}
 	return rules, nil
@@ -86,7 +86,7 @@ func (r *Reader) includeText(rules []Rule, context Context, include nginx.Statem
 func longRuns(path, text string, dialect nginx.Dialect) (runs []run, total int, err error) {
 	var current run
 	endRun := func() {
-		if current.count >= longList {
+		if current.count >= minLongRun {
 			runs = append(runs, current)
 		}
 		current = run{skip: total}
@@ -104,7 +104,7 @@ func longRuns(path, text string, dialect nginx.Dialect) (runs []run, total int, 
 	})
 	endRun()
 	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.count, a.count) })
-	runs = runs[:min(len(runs), mostLongLists)]
+	runs = runs[:min(len(runs), maxLongRuns)]
 	slices.SortFunc(runs, func(a, b run) int { return cmp.Compare(a.skip, b.skip) })
 	return runs, total, err
 }

@@ -24,10 +24,10 @@ func NewReader(files *nginx.Files) *Reader {
 	return &Reader{files: files, lists: map[string]*Include{}}
 }
 
-// located marks an error that already says where it is.
-type located struct{ error }
+// positionedError marks an error that already says where it is.
+type positionedError struct{ error }
 
-func (l *located) Unwrap() error { return l.error }
+func (l *positionedError) Unwrap() error { return l.error }
 
 func (r *Reader) warn(at nginx.Position, message string) {
 	if r.files.Warn != nil {
@@ -49,8 +49,8 @@ func (r *Reader) Rules(context Context, statements []nginx.Statement) ([]Rule, e
 	for _, s := range statements {
 		var err error
 		if rules, err = r.read(rules, context, s); err != nil {
-			if _, ok := errors.AsType[*located](err); !ok {
-				err = &located{s.Errorf("%w", err)}
+			if _, ok := errors.AsType[*positionedError](err); !ok {
+				err = &positionedError{s.Errorf("%w", err)}
 			}
 			return nil, err
 		}

@@ -21,9 +21,9 @@ var includable = map[string]string{
 	"mistake.conf":  "allow 192.0.2.1;\ndeny 192.0.2.300;\n",
 	"matcher.conf":  "deny /admin all;\n",
 	"entries.conf":  "192.0.2.0/24 1;\n",
-	"long.conf":     strings.Repeat("deny 192.0.2.1;\n", longList),
-	"longer.conf":   strings.Repeat("deny 192.0.2.1;\n", longList+1),
-	"long-bad.conf": strings.Repeat("deny 192.0.2.1;\n", longList) + "deny nobody;\n",
+	"long.conf":     strings.Repeat("deny 192.0.2.1;\n", minLongRun),
+	"longer.conf":   strings.Repeat("deny 192.0.2.1;\n", minLongRun+1),
+	"long-bad.conf": strings.Repeat("deny 192.0.2.1;\n", minLongRun) + "deny nobody;\n",
 }
 
 // readText reads text as a block of the given context, in a file named f.

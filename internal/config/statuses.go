@@ -23,17 +23,25 @@ func StatusesParam(target *Statuses) func(string) error {
 	}
 }
 
-// add reports whether the word is a number of up to three digits, or a class from 2xx to 5xx.
-func (s *Statuses) add(word string) bool {
-	if class, ok := strings.CutSuffix(strings.ToLower(word), "xx"); ok && len(class) == 1 && class >= "2" && class <= "5" {
-		*s = append(*s, classOf(int(class[0]-'0')*100)...)
-		return true
+// statusRange reads a number of up to three digits, or a class such as 4xx.
+func statusRange(word string) (first, last int, ok bool) {
+	width := 0
+	if class, isClass := strings.CutSuffix(strings.ToLower(word), "xx"); isClass && len(class) == 1 {
+		word, width = class+"00", 99
 	}
 	status, ok := Whole(word)
-	if !ok || status > 999 {
+	return int(status), int(status) + width, ok && status <= 999
+}
+
+// add reports whether the word is a number of up to three digits, or a class from 2xx to 5xx.
+func (s *Statuses) add(word string) bool {
+	first, last, ok := statusRange(word)
+	if !ok || first < last && (first < 200 || first > 500) {
 		return false
 	}
-	*s = append(*s, int(status))
+	for status := first; status <= last; status++ {
+		*s = append(*s, status)
+	}
 	return true
 }
 

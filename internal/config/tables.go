@@ -34,13 +34,13 @@ func (r *Reader) entries(block string, statements []nginx.Statement, visit func(
 		case s.Name == "include":
 			err = r.files.Include(s, block, func(included []nginx.Statement) error { return r.entries(block, included, visit) })
 			if err != nil {
-				return &located{err}
+				return &positionedError{err}
 			}
 		default:
 			err = visit(s)
 		}
 		if err != nil {
-			return &located{s.At.Errorf("%s: %w", block, err)}
+			return &positionedError{s.At.Errorf("%s: %w", block, err)}
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +21,7 @@ import (
 const (
 	// DefaultZoneSize is the size of a zone that states none.
 	DefaultZoneSize = 10 << 20
-	// DefaultQuotaSize takes its place in a zone whose counts are saved. It holds two million keys,
+	// DefaultQuotaSize is the default for a zone whose counts are saved. It holds two million keys,
 	// each with its limit or a ban, in any mode.
 	DefaultQuotaSize = 320 << 20
 )
@@ -107,9 +108,7 @@ func readZone(r *Reader, s nginx.Statement, _ *Rule) error {
 // readUse reads a limit's parameters together with those of a zone declared in place.
 func readUse(use *Use, zoneType string, params Params, args []string) error {
 	z := Zone{Type: zoneType}
-	for name, read := range z.params() {
-		params[name] = read
-	}
+	maps.Copy(params, z.params())
 	params["key="], params["size="] = TextParam(&z.Key), z.readSize
 	if zoneType != "conn" {
 		params["zone="] = z.readName

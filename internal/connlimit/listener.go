@@ -90,15 +90,15 @@ type conn struct {
 	net.Conn
 	listener *listener
 
-	judge   sync.Once
-	client  client
-	counted bool // under client; settled by judge
-	release sync.Once
+	admission sync.Once
+	client    client
+	counted   bool // whether it holds a place in the count of client; set by admission
+	release   sync.Once
 }
 
 // admitted judges the connection by its address, once, and closes it if refused.
 func (c *conn) admitted() bool {
-	c.judge.Do(func() {
+	c.admission.Do(func() {
 		peer := c.RemoteAddr()
 		l := c.listener
 		c.client = clientOf(l.socket, peer)
@@ -114,10 +114,10 @@ func (c *conn) admitted() bool {
 }
 
 func (c *conn) Close() error {
-	// Closing first ends a wait for the PROXY header, so judge cannot block.
+	// Closing first ends a wait for the PROXY header, so admission cannot block.
 	err := c.Conn.Close()
 	c.release.Do(func() {
-		c.judge.Do(func() {})
+		c.admission.Do(func() {})
 		if c.counted {
 			c.listener.counts.byClient.release(c.client)
 		}

@@ -92,7 +92,7 @@ func (f *File[T]) read(inPlace bool) (adopt func() error, err error) {
 		return func() error { return f.adoptBinary(data) }, err
 	}
 	text, err := textfile.ReadUnzipped(f.path)
-	return func() error { return f.adoptText(Text{text, inPlace && f.endsInNewLine(text)}) }, err
+	return func() error { return f.adoptText(Text{text, inPlace && f.endsInUnfinishedLine(text)}) }, err
 }
 
 func readBinary(path string) ([]byte, error) {
@@ -129,9 +129,9 @@ func (f *File[T]) adoptText(text Text) error {
 	return nil
 }
 
-// endsInNewLine reports whether text ends without a line break, in a line that is not already
+// endsInUnfinishedLine reports whether text ends without a line break, in a line that is not already
 // in force. Some editors never write the last line break, and an edit further up must still apply.
-func (f *File[T]) endsInNewLine(text string) bool {
+func (f *File[T]) endsInUnfinishedLine(text string) bool {
 	last := text[strings.LastIndexByte(text, '\n')+1:]
 	return strings.TrimSpace(last) != "" && !strings.Contains(f.current.Load().lastLines, "\n"+last+"\n")
 }

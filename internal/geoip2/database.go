@@ -55,7 +55,7 @@ func Open(name string, paths []Path) (*Database, error) {
 
 // absentPaths tries the paths on the first records, which takes a bounded time.
 func absentPaths(reader *maxminddb.Reader, paths []Path) ([]Path, error) {
-	const mostRecords = 50_000
+	const maxRecords = 50_000
 	absent, tried := slices.Clone(paths), 0
 	for record := range reader.Networks() {
 		err := record.Err()
@@ -67,7 +67,7 @@ func absentPaths(reader *maxminddb.Reader, paths []Path) ([]Path, error) {
 			return found
 		})
 		tried++
-		if err != nil || len(absent) == 0 || tried == mostRecords {
+		if err != nil || len(absent) == 0 || tried == maxRecords {
 			return absent, err
 		}
 	}

@@ -54,7 +54,7 @@ func (p *pause) end(most clock.Duration) clock.Time {
 	return p.since.Add(min(p.until.Sub(p.since), most))
 }
 
-// NewPauses returns room for so many. When it is full, those that end soonest go first.
+// NewPauses returns a table of at most that many pauses. When it is full, those that end soonest go first.
 func NewPauses(most int) *Pauses {
 	return &Pauses{byTarget: bounded.New[Target](most, func(p *pause) int64 { return int64(p.end(1 << 62)) })}
 }

@@ -33,7 +33,7 @@ type ID struct {
 // Upstreams holds the state of the upstreams in use.
 type Upstreams struct{ *bounded.Map[ID, Upstream] }
 
-// NewUpstreams returns room for so many. When it is full, idle ones go first, and open ones last.
+// NewUpstreams returns a table of at most that many upstreams. When it is full, idle ones go first, and open ones last.
 func NewUpstreams(most int) Upstreams {
 	return Upstreams{bounded.New[ID](most, func(u *Upstream) int64 {
 		u.mu.Lock()
@@ -66,8 +66,8 @@ type Upstream struct {
 	budget        budget
 }
 
-// Ticket tells a request from those that were sent before the breaker last opened or closed,
-// whose answers no longer count.
+// Ticket counts the times that a breaker has opened or closed. The answer to a request that was
+// sent under an earlier ticket no longer counts.
 type Ticket uint64
 
 // Change is what an answer did to a breaker.

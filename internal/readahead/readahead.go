@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// mostPerBody is above what nginx accepts by default.
-	mostPerBody = 2 << 20
-	// Each body may take smallBody bytes. All that they take beyond that is bounded by mostInAll.
+	// maxPerBody is above what nginx accepts by default.
+	maxPerBody = 2 << 20
+	// Each body may take smallBody bytes. All that they take beyond that is bounded by maxTotal.
 	smallBody = 8 << 10
-	mostInAll = 128 << 20
+	maxTotal  = 128 << 20
 )
 
 // Budget bounds the memory of the bodies that it starts. The zero value is ready for use.
@@ -66,10 +66,10 @@ func (r *body) fill(budget *Budget) (taken int64) {
 		n, err := r.source.Read(chunk)
 		r.mu.Lock()
 		r.buffer.Write(chunk[:n])
-		more = err == nil && !r.wanted && r.buffer.Len() < mostPerBody
+		more = err == nil && !r.wanted && r.buffer.Len() < maxPerBody
 		if more && r.buffer.Len() > smallBody {
 			taken += int64(n)
-			more = budget.taken.Add(int64(n)) < mostInAll
+			more = budget.taken.Add(int64(n)) < maxTotal
 		}
 		r.err, r.ended = err, !more
 		r.mu.Unlock()

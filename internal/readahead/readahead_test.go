@@ -13,7 +13,7 @@ import (
 )
 
 func TestABodyComesBackWhole(t *testing.T) {
-	for _, size := range []int{0, 1, smallBody + 1, mostPerBody, 2*mostPerBody + 7} {
+	for _, size := range []int{0, 1, smallBody + 1, maxPerBody, 2*maxPerBody + 7} {
 		for _, waits := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
 				want, budget := make([]byte, size), new(Budget)
@@ -23,7 +23,7 @@ func TestABodyComesBackWhole(t *testing.T) {
 				body := budget.Start(ctx, io.NopCloser(source))
 				if waits {
 					synctest.Wait()
-					if read := size - source.Len(); read != min(size, mostPerBody) {
+					if read := size - source.Len(); read != min(size, maxPerBody) {
 						t.Errorf("%d of %d bytes were read ahead", read, size)
 					}
 				}
@@ -43,11 +43,11 @@ func TestABodyComesBackWhole(t *testing.T) {
 func TestASpentBudgetLeavesOnlySmallBodies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var budget Budget
-		budget.taken.Store(mostInAll)
-		source := bytes.NewReader(make([]byte, mostPerBody))
+		budget.taken.Store(maxTotal)
+		source := bytes.NewReader(make([]byte, maxPerBody))
 		budget.Start(t.Context(), io.NopCloser(source))
 		synctest.Wait()
-		if read := mostPerBody - source.Len(); read < smallBody || read > 2*smallBody {
+		if read := maxPerBody - source.Len(); read < smallBody || read > 2*smallBody {
 			t.Errorf("%d bytes were read ahead", read)
 		}
 	})

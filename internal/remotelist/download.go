@@ -15,7 +15,7 @@ import (
 
 const (
 	downloadTimeout = 2 * time.Minute
-	mostRedirects   = 5
+	maxRedirects    = 5
 )
 
 // newTransport keeps no connection. HTTP/2 would send each retry down the one that has stalled.
@@ -86,8 +86,8 @@ func checkRedirect(next *http.Request, earlier []*http.Request) error {
 	next.Header.Del("Referer") // the URL may hold a token
 	last := earlier[len(earlier)-1].URL
 	switch {
-	case len(earlier) > mostRedirects:
-		return fmt.Errorf("more than %d redirects", mostRedirects)
+	case len(earlier) > maxRedirects:
+		return fmt.Errorf("more than %d redirects", maxRedirects)
 	case next.URL.Scheme != "https" && (last.Scheme == "https" || next.URL.Host != last.Host):
 		return fmt.Errorf("a redirect to %s, which is not HTTPS; if that is meant, write it in url=", Name(next.URL))
 	}

@@ -160,11 +160,11 @@ func (l *List) parse(text follow.Text) (*addrlist.Set, error) {
 	return set, err
 }
 
-// A download may be mostGrowth times as wide as the last, and a little more, which lets a short list grow.
+// A download may be maxGrowth times as wide as the last, and a little more, which lets a short list grow.
 const (
-	mostGrowth = 4
-	spareIPv4  = 1 << 12 // addresses: a /20
-	spareIPv6  = 1 << 32 // /64 networks: a /32
+	maxGrowth = 4
+	spareIPv4 = 1 << 12 // addresses: a /20
+	spareIPv6 = 1 << 32 // /64 networks: a /32
 )
 
 // checkWidth refuses a list that has suddenly taken in much of the Internet, as one wrong mask makes it.
@@ -179,9 +179,9 @@ func (l *List) checkWidth(set *addrlist.Set, inForce *version) error {
 	oldIPv4, oldIPv6 := inForce.set.Width()
 	const message = "the download is much wider than the list in force, with %.0f %s instead of %.0f; if that is right, delete %s and restart Caddy or reload it with --force"
 	switch {
-	case ipv4 > mostGrowth*oldIPv4+spareIPv4:
+	case ipv4 > maxGrowth*oldIPv4+spareIPv4:
 		return fmt.Errorf(message, ipv4, "IPv4 addresses", oldIPv4, l.config.CopyPath)
-	case ipv6 > mostGrowth*oldIPv6+spareIPv6:
+	case ipv6 > maxGrowth*oldIPv6+spareIPv6:
 		return fmt.Errorf(message, ipv6, "IPv6 /64 networks", oldIPv6, l.config.CopyPath)
 	}
 	return nil

@@ -3,7 +3,7 @@ package suggest
 
 import "fmt"
 
-// Closest returns the known word that is a slip of the fingers away from word, or "".
+// Closest returns the known word that is at most two typing mistakes away from word, or "".
 func Closest(word string, known []string) string {
 	best, least := "", min(2, len(word)/3)+1
 	for _, candidate := range known {
