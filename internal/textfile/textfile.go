@@ -77,7 +77,10 @@ func readSized(r io.Reader, size int64) (string, error) {
 	}
 	var text strings.Builder
 	text.Grow(int(size))
-	if _, err := io.Copy(&text, io.LimitReader(NewReader(bufio.NewReaderSize(r, 64<<10)), MaxSize+1)); err != nil {
+	// A config may include thousands of short files, which need no large buffers.
+	bufferSize := int(min(max(size, 1<<10), 64<<10))
+	decoded := io.LimitReader(NewReader(bufio.NewReaderSize(r, bufferSize)), MaxSize+1)
+	if _, err := io.CopyBuffer(&text, decoded, make([]byte, bufferSize)); err != nil {
 		return "", err
 	}
 	if text.Len() > MaxSize {
