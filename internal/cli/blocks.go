@@ -17,13 +17,13 @@ func init() {
 	addCommand(func() *cobra.Command {
 		return adminCommand[status.Blocks]("block ADDRESS|CIDR DURATION", "Shuts an address or range out of every site for a time, such as 15m or 7d",
 			func(_ *cobra.Command, args []string) (adminCall, error) {
-				return adminCall{route: "block", order: &status.BlockOrder{Address: args[0], Duration: args[1]}}, nil
+				return adminCall{route: "block", body: &status.BlockOrder{Address: args[0], Duration: args[1]}}, nil
 			})
 	})
 	addCommand(func() *cobra.Command {
 		return adminCommand[status.Unblocked]("unblock ADDRESS|CIDR", "Lifts all blocks within an address or range, and forgets their offences",
 			func(_ *cobra.Command, args []string) (adminCall, error) {
-				return adminCall{route: "unblock", order: &status.BlockOrder{Address: args[0]}}, nil
+				return adminCall{route: "unblock", body: &status.BlockOrder{Address: args[0]}}, nil
 			})
 	})
 }

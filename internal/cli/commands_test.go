@@ -157,7 +157,7 @@ func TestReplayCombinedLogs(t *testing.T) {
 	if !strings.Contains(notes, "X-Key header") || !strings.Contains(notes, "order within a second") || !strings.Contains(notes, "1 lines were left out") {
 		t.Errorf("notes: %s", notes)
 	}
-	if report.Unreadable != 1 || !strings.HasPrefix(report.FirstUnreadable, "new:1: ") || strings.Contains(report.Text(), "\x1b") {
+	if report.Unreadable != 1 || !strings.HasPrefix(report.FirstUnreadable, "new:1: ") || strings.Contains(report.String(), "\x1b") {
 		t.Errorf("%d unreadable: %q", report.Unreadable, report.FirstUnreadable)
 	}
 }

@@ -26,7 +26,6 @@ func exportCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "Print a JSON array instead of CSV")
 	findEndpoint := addEndpointFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cmd.SilenceUsage = true
 		endpoint, err := findEndpoint()
 		if err != nil {
 			return err

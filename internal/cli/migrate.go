@@ -12,7 +12,7 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/caddyratelimit"
 	"github.com/caddylimits/caddy-limits/internal/migrate"
-	"github.com/caddylimits/caddy-limits/internal/textfile"
+	"github.com/caddylimits/caddy-limits/internal/offline"
 )
 
 func init() { addCommand(migrateCommand) }
@@ -35,7 +35,6 @@ that file with those blocks rewritten.`,
 		Example: "  nginx -T | caddy limits migrate - > Caddyfile",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cmd.SilenceUsage = true
 			return runMigrate(cmd, args[0], options, verbose)
 		},
 	}
@@ -45,14 +44,8 @@ that file with those blocks rewritten.`,
 	return cmd
 }
 
-func runMigrate(cmd *cobra.Command, name string, options migrate.Options, verbose bool) (err error) {
-	var input string
-	if name == "-" {
-		name = "stdin"
-		input, err = textfile.ReadAll(cmd.InOrStdin())
-	} else {
-		input, err = textfile.Read(name)
-	}
+func runMigrate(cmd *cobra.Command, path string, options migrate.Options, verbose bool) error {
+	name, input, err := readInput(cmd, path)
 	if err != nil {
 		return err
 	}
@@ -87,7 +80,7 @@ func tryLoading(text string) error {
 	if err := json.Unmarshal(adapted, &config); err != nil {
 		return err
 	}
-	config.Logging = &caddy.Logging{Logs: map[string]*caddy.CustomLog{"default": {BaseLog: caddy.BaseLog{Level: "ERROR"}}}}
+	config.Logging = offline.Logging()
 	delete(config.AppsRaw, "tls")
 	if raw, ok := config.AppsRaw["http"]; ok {
 		var app caddyhttp.App

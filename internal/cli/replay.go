@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -51,13 +50,7 @@ It contacts nothing and touches no saved state.`,
 			if report.Requests == 0 && len(r.leftOut(summary)) > 0 {
 				return fmt.Errorf("no request could be replayed. %s", strings.Join(r.leftOut(summary), " "))
 			}
-			if !asJSON {
-				_, err = io.WriteString(cmd.OutOrStdout(), report.Text())
-				return err
-			}
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(report)
+			return printResult(cmd, report, asJSON)
 		},
 	}
 	addConfigFlags(cmd)

@@ -23,10 +23,10 @@ func init() {
 	addCommand(topCommand)
 }
 
-// adminCall is a request to a route under /limits/: a POST if it has an order, and else a GET.
+// adminCall is a request to a route under /limits/: a POST if it has a body, and else a GET.
 type adminCall struct {
 	route string
-	order any
+	body  any
 }
 
 // adminCommand returns a command that asks the running server, and prints an answer of type T.
@@ -37,7 +37,6 @@ func adminCommand[T fmt.Stringer](use, short string, call func(*cobra.Command, [
 	findEndpoint := addEndpointFlags(cmd)
 	cmd.Args = argsAsIn(use)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cmd.SilenceUsage = true
 		request, err := call(cmd, args)
 		if err != nil {
 			return err
@@ -50,13 +49,7 @@ func adminCommand[T fmt.Stringer](use, short string, call func(*cobra.Command, [
 		if err := request.send(endpoint, &answer); err != nil {
 			return err
 		}
-		if !*asJSON {
-			_, err = io.WriteString(cmd.OutOrStdout(), answer.String())
-			return err
-		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(answer)
+		return printResult(cmd, answer, *asJSON)
 	}
 	return cmd
 }
@@ -88,12 +81,12 @@ func argsAsIn(use string) cobra.PositionalArgs {
 
 func (c adminCall) send(endpoint string, answer any) error {
 	method, body := http.MethodGet, io.Reader(nil)
-	if c.order != nil {
-		order, err := json.Marshal(c.order)
+	if c.body != nil {
+		encoded, err := json.Marshal(c.body)
 		if err != nil {
 			return err
 		}
-		method, body = http.MethodPost, bytes.NewReader(order)
+		method, body = http.MethodPost, bytes.NewReader(encoded)
 	}
 	response, err := caddycmd.AdminAPIRequest(endpoint, method, "/limits/"+c.route, nil, body)
 	if err != nil {

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -12,7 +10,6 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddylimits/caddy-limits/internal/textfile"
 	"github.com/caddylimits/caddy-limits/internal/verify"
 	"github.com/caddylimits/caddy-limits/internal/verify/caddycopy"
 )
@@ -46,7 +43,7 @@ are some, and 2 if it could not compare.`,
 			}
 			report, err := runVerify(cmd, args[0], options)
 			if err == nil {
-				err = printVerifyReport(cmd, report, asJSON)
+				err = printResult(cmd, report, asJSON)
 			}
 			if err != nil {
 				return exitWith(cmd, cannotCompare, err)
@@ -63,15 +60,9 @@ are some, and 2 if it could not compare.`,
 	return cmd
 }
 
-func runVerify(cmd *cobra.Command, name string, options verify.Options) (_ *verify.Report, err error) {
-	options.NginxConf, options.Progress = name, cmd.ErrOrStderr()
-	if name == "-" {
-		options.NginxConf = "stdin"
-		options.NginxText, err = textfile.ReadAll(cmd.InOrStdin())
-	} else {
-		options.NginxText, err = textfile.Read(name)
-	}
-	if err != nil {
+func runVerify(cmd *cobra.Command, path string, options verify.Options) (_ *verify.Report, err error) {
+	options.Progress = cmd.ErrOrStderr()
+	if options.NginxConf, options.NginxText, err = readInput(cmd, path); err != nil {
 		return nil, err
 	}
 	adapter := "caddyfile"
@@ -97,20 +88,9 @@ func runVerify(cmd *cobra.Command, name string, options verify.Options) (_ *veri
 	return report, err
 }
 
-func printVerifyReport(cmd *cobra.Command, report *verify.Report, asJSON bool) error {
-	if !asJSON {
-		_, err := fmt.Fprint(cmd.OutOrStdout(), report)
-		return err
-	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(report)
-}
-
 // exitWith prints err, if there is one, and returns what makes Caddy exit with the status.
 func exitWith(cmd *cobra.Command, status int, err error) error {
-	cmd.SilenceUsage, cmd.SilenceErrors = true, true
+	cmd.SilenceErrors = true
 	if err != nil {
 		cmd.PrintErrln("Error:", err)
 	}
@@ -125,7 +105,7 @@ const verifyCopyName = "verify-copy"
 // verifyCopyCommand is the process in which verify runs its copy of the Caddyfile.
 func verifyCopyCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: verifyCopyName, Hidden: true, Args: cobra.ExactArgs(1), SilenceUsage: true,
+		Use: verifyCopyName, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return caddycopy.Serve(args[0]) },
 	}
 }

@@ -69,11 +69,15 @@ type Server struct {
 	run    run
 }
 
-var registerStandIn = sync.OnceFunc(func() { caddy.RegisterModule(standIn{}) })
+// registerModules is not an init function, so that a running server cannot load these modules.
+var registerModules = sync.OnceFunc(func() {
+	caddy.RegisterModule(standIn{})
+	caddy.RegisterModule(warningCore{})
+})
 
 // Load provisions a JSON config.
 func Load(config []byte) (*Config, error) {
-	registerStandIn()
+	registerModules()
 	stripped, secure, err := strip(config)
 	if err != nil {
 		return nil, err
@@ -82,6 +86,7 @@ func Load(config []byte) (*Config, error) {
 	if err := json.Unmarshal(caddy.RemoveMetaFields(stripped), &parsed); err != nil {
 		return nil, err
 	}
+	parsed.Logging = Logging()
 	loaded := &Config{}
 	if loaded.Context, err = caddy.ProvisionContext(&parsed); err != nil {
 		return nil, err
@@ -219,7 +224,7 @@ func (r *run) WriteHeader(status int)      { r.result.Status = status }
 
 const standInName = "limits_stand_in"
 
-// standIn takes the place of a handler that is left out. It is a module only while Load is in use.
+// standIn takes the place of a handler that is left out.
 type standIn struct {
 	For           string `json:"for"`
 	Authenticates bool   `json:"authenticates"`

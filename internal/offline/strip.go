@@ -51,7 +51,7 @@ func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {
 			limits["store"] = object{"urls": []string{"redis://localhost"}}
 		}
 	}
-	stripped, err = json.Marshal(object{"apps": apps, "logging": object{"logs": object{"default": object{"level": "WARN"}}}})
+	stripped, err = json.Marshal(object{"apps": apps})
 	return stripped, secure, err
 }
 

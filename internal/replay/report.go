@@ -33,8 +33,8 @@ func (c Counts) String() string {
 	return text
 }
 
-// Text writes the report for people.
-func (r *Report) Text() string {
+// String writes the report for people.
+func (r *Report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s, %d denied\n", r.Counts, r.Denied)
 	if r.Requests > 0 {
