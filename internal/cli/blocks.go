@@ -2,13 +2,10 @@ package cli
 
 import (
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/caddylimits/caddy-limits/internal/admin"
-	"github.com/caddylimits/caddy-limits/internal/blocklist"
-	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/status"
 )
 
@@ -36,35 +33,4 @@ func blocksCommand() *cobra.Command {
 		})
 	cmd.Flags().IntVarP(&count, "count", "n", admin.DefaultBlocks, "How many blocks to show")
 	return cmd
-}
-
-// spellPenalty writes the durations of a block=.
-func spellPenalty(p *engine.Penalty) string {
-	var words []string
-	for _, duration := range p.Durations {
-		words = append(words, status.Span(duration.Seconds()))
-	}
-	return strings.Join(words, ", then ")
-}
-
-// andBlocks ends a sentence about a line with its block=, if it has one.
-func andBlocks(p *engine.Penalty) string {
-	if p == nil {
-		return ""
-	}
-	return " and blocks the client for " + spellPenalty(p)
-}
-
-func (r *replayer) BlockBegan(*engine.RequestState, blocklist.Block) { r.blocksBegun++ }
-
-func (r *replayer) RefusedForBlock(blocklist.Block) { r.blockedRequests++ }
-
-func (e *explanation) describeFlood(flood *engine.Flood) {
-	if flood.IsOn() {
-		e.say("  limit_flood (%s): %d refusals in %s block the client for %s", flood.At, flood.Refusals, flood.Within, spellPenalty(flood.Block))
-	}
-}
-
-func (e *explanation) BlockBegan(_ *engine.RequestState, b blocklist.Block) {
-	e.say("  this request blocks %s from every site for %s", blocklist.Spell(b.Network), status.Span(b.Until.Sub(b.Changed).Seconds()))
 }

@@ -76,7 +76,10 @@ func loadConfig(cmd *cobra.Command, env engine.Env) (*loadedConfig, error) {
 // serverFor returns the server that best fits a request's Host header, or nil if no site takes it.
 // A plain request for a secure site is Caddy's to redirect, and meets no limits.
 func (c *loadedConfig) serverFor(host string, secure bool) (best *offline.Server) {
-	port := map[bool]int{false: caddyhttp.DefaultHTTPPort, true: caddyhttp.DefaultHTTPSPort}[secure]
+	port := caddyhttp.DefaultHTTPPort
+	if secure {
+		port = caddyhttp.DefaultHTTPSPort
+	}
 	if _, written, err := net.SplitHostPort(host); err == nil {
 		port, _ = strconv.Atoi(written)
 	}
@@ -86,6 +89,7 @@ func (c *loadedConfig) serverFor(host string, secure bool) (best *offline.Server
 		if site.server.Secure && !secure {
 			continue
 		}
+		// The port counts most, then a name, then the scheme.
 		fit := 0
 		if site.name != "" {
 			if named, _ := (caddyhttp.MatchHost{site.name}).MatchWithError(probe); !named {
@@ -93,7 +97,7 @@ func (c *loadedConfig) serverFor(host string, secure bool) (best *offline.Server
 			}
 			fit = 2
 		}
-		if site.server.Port == port {
+		if site.server.ListensOn(port) {
 			fit += 4
 		}
 		if site.server.Secure == secure {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddylimits/caddy-limits/internal/accesslog"
+	"github.com/caddylimits/caddy-limits/internal/blocklist"
 	"github.com/caddylimits/caddy-limits/internal/clock"
 	"github.com/caddylimits/caddy-limits/internal/engine"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
@@ -32,9 +33,9 @@ type replayer struct {
 	header      http.Header
 	values      []string // backs the header's values
 
-	// What became of the request in hand: its most severe claim on each zone.
-	met    []metZone
-	denied bool
+	// These say what became of the current request. met has its most severe claim on each zone.
+	met                      []metZone
+	denied, blocked, faulted bool
 
 	counts  replay.Counts
 	tallies map[*engine.Zone]*replay.Tally
@@ -94,7 +95,15 @@ func newReplayer(cmd *cobra.Command, host string) (_ *replayer, err error) {
 
 func (r *replayer) AccessChecked(check engine.AccessCheck) { r.denied = check.Denied() }
 
+func (r *replayer) BlockBegan(*engine.RequestState, blocklist.Block) { r.blocksBegun++ }
+
+func (r *replayer) RefusedForBlock(blocklist.Block) {
+	r.blocked = true
+	r.blockedRequests++
+}
+
 func (r *replayer) Faulted(f engine.Fault) {
+	r.faulted = true
 	if r.firstFault == "" {
 		r.firstFault = fmt.Sprintf("%s: %v", f.At, f.Err)
 	}
@@ -133,7 +142,7 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	}
 	r.now, r.first = max(r.now, clock.Time(e.At)), cmp.Or(r.first, clock.Time(e.At))
 	r.slots.Begin(r.now, clock.Time(e.At+e.Duration))
-	r.met, r.denied = r.met[:0], false
+	r.met, r.denied, r.blocked, r.faulted = r.met[:0], false, false, false
 	outcome, err := server.Run(r.requestFor(e, host, server))
 	if err != nil {
 		r.noPath.add(e.Target)
@@ -141,6 +150,12 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	}
 
 	r.checkClient(e, server, outcome.Client)
+	r.count(outcome)
+	return nil
+}
+
+// count adds the current request to its zones' tallies and to the totals.
+func (r *replayer) count(outcome offline.Result) {
 	worst := zone.Passed
 	for i := range r.met {
 		met := &r.met[i]
@@ -154,11 +169,10 @@ func (r *replayer) judge(e *accesslog.Entry) error {
 	}
 	if r.denied {
 		r.denials++
-	} else if outcome.Status != 0 && outcome.AnsweredBy == "" {
-		worst = zone.Rejected // also where a limit could not be worked out
+	} else if r.blocked || r.faulted && outcome.Status != 0 && outcome.AnsweredBy == "" { // not every fault refuses
+		worst = zone.Rejected
 	}
 	r.counts.Add(worst)
-	return nil
 }
 
 var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.StatusTemporaryRedirect, http.StatusPermanentRedirect}
@@ -167,7 +181,7 @@ var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.Status
 var rank = [...]int{zone.Passed: 0, zone.DelayedDryRun: 1, zone.RejectedDryRun: 2, zone.Delayed: 3, zone.Rejected: 4}
 
 func (r *replayer) server(key hostAndScheme) *offline.Server {
-	const mostHosts = 10_000 // clients choose them
+	const mostHosts = 10_000 // clients choose the Host, so the cache needs a bound
 	server, known := r.servers[key]
 	if !known {
 		if len(r.servers) == mostHosts {

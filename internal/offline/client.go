@@ -50,12 +50,13 @@ func (s *Server) trusts(address netip.Addr) bool {
 }
 
 // clientOf returns the request's client, or else the one that Caddy finds from its peer and headers.
-func (s *Server) clientOf(request *Request) string {
+// viaProxy reports that Caddy would have read those headers, because it trusts the peer.
+func (s *Server) clientOf(request *Request) (client string, viaProxy bool) {
 	if request.Client != "" {
-		return request.Client
+		return request.Client, false
 	}
 	if client, found := s.lastUntrustedHop(request); found {
-		return client
+		return client, true
 	}
 	return s.askCaddy(request)
 }
@@ -83,9 +84,9 @@ func (s *Server) lastUntrustedHop(request *Request) (client string, found bool) 
 	return "", false
 }
 
-func (s *Server) askCaddy(request *Request) string {
+func (s *Server) askCaddy(request *Request) (client string, viaProxy bool) {
 	probe := &http.Request{RemoteAddr: request.Peer, Header: request.Header, URL: new(url.URL)}
 	prepared := caddyhttp.PrepareRequest(probe, caddy.NewEmptyReplacer(), nil, s.Server)
-	client, _ := caddyhttp.GetVar(prepared.Context(), caddyhttp.ClientIPVarKey).(string)
-	return client
+	client, _ = caddyhttp.GetVar(prepared.Context(), caddyhttp.ClientIPVarKey).(string)
+	return client, caddyhttp.GetVar(prepared.Context(), caddyhttp.TrustedProxyVarKey) == true
 }

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 )
@@ -23,7 +24,8 @@ func TestClientIsTheOneThatCaddyFinds(t *testing.T) {
 				for _, last := range hops {
 					for _, lines := range [][]string{{first + "," + last}, {first, last}} {
 						request := &Request{Peer: peer, Header: http.Header{"X-Forwarded-For": lines}}
-						if got, want := server.clientOf(request), server.askCaddy(request); got != want {
+						got, want := fmt.Sprint(server.clientOf(request)), fmt.Sprint(server.askCaddy(request))
+						if got != want {
 							t.Errorf("strict %s, from %s with %q: got %q, want %q", strict, peer, lines, got, want)
 						}
 					}

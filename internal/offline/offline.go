@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 
@@ -61,12 +62,13 @@ type Config struct {
 type Server struct {
 	*caddyhttp.Server
 	Secure bool
-	Port   int
+	// Port is the first that it listens on.
+	Port int
 	// Proxies are the server's trusted proxies, if the config lists them.
 	Proxies []netip.Prefix
 
-	routes caddyhttp.Handler
-	run    run
+	routes  caddyhttp.Handler
+	current requestState
 }
 
 // registerModules is not an init function, so that a running server cannot load these modules.
@@ -112,7 +114,7 @@ func newServer(server *caddyhttp.Server, secure bool) *Server {
 	}
 
 	// Preparing a request costs more than judging it, so one is prepared and used again.
-	r := &s.run
+	r := &s.current
 	r.header, r.base = http.Header{}, caddy.NewReplacer()
 	local := context.WithValue(context.Background(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: s.Port})
 	r.http = caddyhttp.PrepareRequest((&http.Request{URL: &r.url}).WithContext(local), r.base, r, server)
@@ -125,12 +127,34 @@ func newServer(server *caddyhttp.Server, secure bool) *Server {
 	return s
 }
 
+// ListensOn reports whether any of the server's addresses has the port.
+func (s *Server) ListensOn(port int) bool {
+	return slices.ContainsFunc(s.Listen, func(listen string) bool {
+		address, err := caddy.ParseNetworkAddress(listen)
+		return err == nil && int(address.StartPort) <= port && port <= int(address.EndPort)
+	})
+}
+
+// KeepsHeader reports whether Caddy lets a header reach the routes. One whose name has an underscore
+// or a dot must be expected. Run does not check, since a logged header has got that far.
+func (s *Server) KeepsHeader(name string) bool {
+	name = strings.ToLower(name)
+	isExpected := func(entry string) bool {
+		prefix, isGlob := strings.CutSuffix(strings.ToLower(entry), "*")
+		return name == prefix || isGlob && strings.HasPrefix(name, prefix)
+	}
+	hasUnderscore, hasDot := strings.Contains(name, "_"), strings.Contains(name, ".")
+	return !hasUnderscore && !hasDot ||
+		hasUnderscore && slices.ContainsFunc(s.ExpectedUnderscoreHeaders, isExpected) ||
+		hasDot && slices.ContainsFunc(s.ExpectedDotHeaders, isExpected)
+}
+
 // Run takes a request through the routes. It fails only if the target is not a path.
 func (s *Server) Run(request *Request) (Result, error) {
 	if s.routes == nil { // not earlier, since starting the limits adds to the routes
-		s.routes = caddycompat.Guarded(s.Server, chain(s.Routes, nothing))
+		s.routes = caddycompat.Guarded(s.Server, chain(s.Routes, emptyHandler))
 	}
-	r := &s.run
+	r := &s.current
 	if err := parseTarget(request.Target, &r.url); err != nil {
 		return Result{}, err
 	}
@@ -141,17 +165,18 @@ func (s *Server) Run(request *Request) (Result, error) {
 	clear(r.vars)
 	clear(r.groups)
 	clear(r.header)
-	r.vars[caddyhttp.ClientIPVarKey] = s.clientOf(request)
+	// The limits correct Caddy's reading of a header only if they know that the peer is trusted.
+	r.vars[caddyhttp.ClientIPVarKey], r.vars[caddyhttp.TrustedProxyVarKey] = s.clientOf(request)
 	s.serve()
 	r.result.Client, _ = r.vars[caddyhttp.ClientIPVarKey].(string)
 	return r.result, nil
 }
 
 func (s *Server) serve() {
-	r := &s.run
+	r := &s.current
 	defer func() {
 		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
-			r.result.Status = 444 // nginx's word for closing the connection
+			r.result.Status = 444 // nginx's status for closing the connection
 		} else if cause != nil {
 			panic(cause)
 		}
@@ -173,8 +198,8 @@ func parseTarget(target string, into *url.URL) error {
 	return err
 }
 
-// run is the context and the response writer of the request in hand.
-type run struct {
+// requestState is the context and the response writer of the current request.
+type requestState struct {
 	context.Context
 	request   *Request
 	result    Result
@@ -187,13 +212,13 @@ type run struct {
 	base, replacer *caddy.Replacer
 }
 
-const runKey caddy.CtxKey = "limits_offline"
+const stateKey caddy.CtxKey = "limits_offline"
 
-func (r *run) Value(key any) any {
+func (r *requestState) Value(key any) any {
 	switch name, _ := key.(caddy.CtxKey); name {
 	case caddyhttp.VarsCtxKey:
 		return r.vars
-	case runKey:
+	case stateKey:
 		return r
 	case caddycompat.RouteGroupsKey:
 		return r.groups
@@ -211,41 +236,13 @@ func (r *run) Value(key any) any {
 	return r.Context.Value(key)
 }
 
-func (r *run) placeholder(name string) (any, bool) {
+func (r *requestState) placeholder(name string) (any, bool) {
 	if name == "http.auth.user.id" && r.result.PassedAuth != "" {
 		return r.request.User, true
 	}
 	return r.base.Get(name)
 }
 
-func (r *run) Header() http.Header         { return r.header }
-func (r *run) Write(p []byte) (int, error) { return len(p), nil }
-func (r *run) WriteHeader(status int)      { r.result.Status = status }
-
-const standInName = "limits_stand_in"
-
-// standIn takes the place of a handler that is left out.
-type standIn struct {
-	For           string `json:"for"`
-	Authenticates bool   `json:"authenticates"`
-	Answers       bool   `json:"answers"`
-	Status        string `json:"status"`
-	picker
-}
-
-func (standIn) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers." + standInName, New: func() caddy.Module { return new(standIn) }}
-}
-
-func (s *standIn) ServeHTTP(w http.ResponseWriter, request *http.Request, next caddyhttp.Handler) error {
-	r := request.Context().Value(runKey).(*run)
-	if s.Answers || (s.Authenticates && r.request.Status == http.StatusUnauthorized) {
-		r.result.AnsweredBy, r.result.FixedStatus = s.For, s.Status
-		w.WriteHeader(r.request.Status)
-		return nil
-	}
-	if s.Authenticates {
-		r.result.PassedAuth = s.For
-	}
-	return next.ServeHTTP(w, request)
-}
+func (r *requestState) Header() http.Header         { return r.header }
+func (r *requestState) Write(p []byte) (int, error) { return len(p), nil }
+func (r *requestState) WriteHeader(status int)      { r.result.Status = status }

@@ -3,27 +3,28 @@ package offline
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddylimits/caddy-limits/internal/caddycompat"
 )
 
-var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
+var emptyHandler = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
 // chain links routes as RouteList.Compile does, but once. Caddy links a route's handlers anew
 // for each request, which would be most of a replay's time.
 func chain(routes caddyhttp.RouteList, next caddyhttp.Handler) caddyhttp.Handler {
 	for _, route := range slices.Backward(routes) {
-		next = link(route, next)
+		next = linkRoute(route, next)
 	}
 	return next
 }
 
-func link(route caddyhttp.Route, next caddyhttp.Handler) caddyhttp.Handler {
+func linkRoute(route caddyhttp.Route, next caddyhttp.Handler) caddyhttp.Handler {
 	handlers := next
 	if route.Terminal {
-		handlers = nothing
+		handlers = emptyHandler
 	}
 	for _, handler := range slices.Backward(route.Handlers) {
 		rest := handlers
@@ -33,7 +34,7 @@ func link(route caddyhttp.Route, next caddyhttp.Handler) caddyhttp.Handler {
 			handlers = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { return handler.ServeHTTP(w, r, rest) })
 		}
 	}
-	match := matcher(route.MatcherSets)
+	match := cachedMatcher(route.MatcherSets)
 	return caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		var groups map[string]struct{}
 		if route.Group != "" {
@@ -54,13 +55,14 @@ func link(route caddyhttp.Route, next caddyhttp.Handler) caddyhttp.Handler {
 	})
 }
 
-// matcher remembers a site's answer for the last host, which the next request often has too.
-func matcher(sets caddyhttp.MatcherSets) func(*http.Request) (bool, error) {
+// cachedMatcher remembers a site's answer for the last host, which the next request often has too.
+func cachedMatcher(sets caddyhttp.MatcherSets) func(*http.Request) (bool, error) {
 	if len(sets) != 1 || len(sets[0]) != 1 {
 		return sets.AnyMatchWithError
 	}
 	hosts, ok := sets[0][0].(*caddyhttp.MatchHost)
-	if !ok {
+	hasPlaceholder := func(host string) bool { return strings.Contains(host, "{") }
+	if !ok || slices.ContainsFunc(*hosts, hasPlaceholder) {
 		return sets.AnyMatchWithError
 	}
 	var last string

@@ -15,8 +15,8 @@ import (
 
 type object = map[string]any
 
-// deciding handlers bear on which limits a request meets, and touch nothing outside it.
-var deciding = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point", "nginx", "nginx_rewrite", "nginx_files"}
+// keptHandlers run for real. They bear on which limits a request meets, and touch nothing outside it.
+var keptHandlers = []string{"limits", "subroute", "invoke", "rewrite", "vars", "map", "headers", "reroute", "reroute_point", "nginx", "nginx_rewrite", "nginx_files"}
 
 // strip cuts a config down to what decides limits. It also returns the names of the TLS servers.
 func strip(config []byte) (stripped []byte, secure map[string]bool, err error) {
@@ -84,6 +84,7 @@ func stripServer(server object) object {
 	kept := object{"automatic_https": object{"disable": true}}
 	for _, field := range []string{
 		"listen", "routes", "named_routes", "trusted_proxies", "trusted_proxies_strict", "trusted_proxies_unix", "client_ip_headers",
+		"expected_underscore_headers", "expected_dot_headers",
 	} {
 		if value, ok := server[field]; ok {
 			kept[field] = value
@@ -115,7 +116,7 @@ func stripRoutes(routes any) {
 
 func stripHandler(handler object) object {
 	name, _ := handler["handler"].(string)
-	if slices.Contains(deciding, name) {
+	if slices.Contains(keptHandlers, name) {
 		stripRoutes(handler["routes"])
 		delete(handler, "errors")
 		return handler

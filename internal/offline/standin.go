@@ -2,12 +2,41 @@ package offline
 
 import (
 	"encoding/json"
+	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy/fastcgi"
 )
+
+const standInName = "limits_stand_in"
+
+// standIn takes the place of a handler that is left out.
+type standIn struct {
+	For           string `json:"for"`
+	Authenticates bool   `json:"authenticates"`
+	Answers       bool   `json:"answers"`
+	Status        string `json:"status"`
+	picker
+}
+
+func (standIn) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers." + standInName, New: func() caddy.Module { return new(standIn) }}
+}
+
+func (s *standIn) ServeHTTP(w http.ResponseWriter, request *http.Request, next caddyhttp.Handler) error {
+	r := request.Context().Value(stateKey).(*requestState)
+	if s.Answers || (s.Authenticates && r.request.Status == http.StatusUnauthorized) {
+		r.result.AnsweredBy, r.result.FixedStatus = s.For, s.Status
+		w.WriteHeader(r.request.Status)
+		return nil
+	}
+	if s.Authenticates {
+		r.result.PassedAuth = s.For
+	}
+	return next.ServeHTTP(w, request)
+}
 
 // picker is what a stand-in keeps of a handler that picks a file, so that a request meets the
 // file's location as it does on the server. The file is looked for, and never read.
