@@ -107,7 +107,8 @@ func (p *lineReader) readCaddyTiming(timeText string, duration gjson.Result, t *
 	if t.ended, ok = p.times.read(timeText); !ok {
 		return fmt.Errorf("%w; give its layout with --time-format", valueError("the time", timeText, aTime))
 	}
-	switch t.unit, t.logged = time.Second, duration.Exists(); duration.Type {
+	t.unit, t.logged = time.Second, duration.Exists()
+	switch duration.Type {
 	case gjson.Null:
 	case gjson.Number:
 		t.count, ok = parseCount(duration.Raw)

@@ -16,7 +16,7 @@ type Format struct {
 	parts []part
 	// unescaped is escape=none: values may hold quotes, and a backslash is only a backslash.
 	unescaped bool
-	// open formats describe only the start of what they are given.
+	// open is set if a line may go on after the format ends.
 	open bool
 }
 
@@ -26,7 +26,7 @@ type part struct {
 	after string
 	// end is the text before which the value ends. It differs from after where two variables touch.
 	end string
-	// word values hold no space, and list values have items with ", " or " : " between them.
+	// word is set if the value holds no space, and list if it has items with ", " or " : " between them.
 	word, list bool
 }
 
@@ -99,7 +99,8 @@ func formatText(text string) (format, escape string, _ error) {
 	}
 	words := statements[0].Args[1:]
 	if value, ok := strings.CutPrefix(words[0], "escape="); ok {
-		if escape, words = value, words[1:]; escape != "default" && escape != "json" && escape != "none" {
+		escape, words = value, words[1:]
+		if escape != "default" && escape != "json" && escape != "none" {
 			return "", "", fmt.Errorf("escape is default, json or none, not %q", escape)
 		}
 	}
@@ -109,11 +110,11 @@ func formatText(text string) (format, escape string, _ error) {
 var variablePattern = regexp.MustCompile(`\$(?:\{\w+\}|\w*)`)
 
 func compile(text string) (*Format, error) {
-	const mostVariables = 500
+	const maxVariables = 500
 	text = strings.ReplaceAll(text, "$uri$is_args$args", "$uri")
 	literals, names := variablePattern.Split(text, -1), variablePattern.FindAllString(text, -1)
-	if len(names) > mostVariables {
-		return nil, fmt.Errorf("has more than %d variables", mostVariables)
+	if len(names) > maxVariables {
+		return nil, fmt.Errorf("has more than %d variables", maxVariables)
 	}
 	f := &Format{start: literals[0]}
 	for i, name := range names {

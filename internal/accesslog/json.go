@@ -113,14 +113,15 @@ type jsonName struct {
 }
 
 func (p *lineReader) lookUpName(name string) jsonName {
-	const mostNames = 1000
+	const maxNames = 1000
 	found, known := p.names[name]
 	if !known {
 		plain := strings.ReplaceAll(strings.ToLower(name), "-", "_")
-		if found.variable, found.assumed = usualNames[plain]; !found.assumed {
+		found.variable, found.assumed = usualNames[plain]
+		if !found.assumed {
 			found.variable = variableNamed(plain)
 		}
-		if len(p.names) < mostNames {
+		if len(p.names) < maxNames {
 			p.names[name] = found
 		}
 	}

@@ -50,7 +50,7 @@ type Options struct {
 }
 
 var (
-	// errNoRequest marks a sound line that no limit would have seen: another logger's, or a
+	// errNoRequest marks a valid line that no limit would have seen: another logger's, or a
 	// request so malformed that the server turned it away.
 	errNoRequest = errors.New("not a request")
 	// errOtherFormat means that the line is not in the format that was tried.
@@ -84,14 +84,14 @@ func newLineReader(options Options) *lineReader {
 
 // read fills in the entry from a line, taking off one wrapper after another until a format fits.
 func (p *lineReader) read(line string, e *Entry) error {
-	const mostWrappers = 8
+	const maxWrappers = 8
 	line, err := p.unwrapKubernetes(line)
 	if err != nil {
 		return err
 	}
 	p.matcher.closest = mismatch{}
 	var consoleErr error
-	for range mostWrappers {
+	for range maxWrappers {
 		err = p.readText(line, e)
 		if !errors.Is(err, errOtherFormat) {
 			return err

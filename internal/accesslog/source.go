@@ -89,9 +89,9 @@ func (s *source) line() (string, error) {
 // readAhead fills ahead, which stays empty at the end of the log. It reads many entries at a time
 // because one duration alone does not show its unit.
 func (s *source) readAhead() error {
-	const mostEntries = 256
+	const maxEntries = 256
 	entries, size := s.buffer[:0], 0
-	for len(entries) < mostEntries && size < MaxLine {
+	for len(entries) < maxEntries && size < MaxLine {
 		line, err := s.line()
 		if err != nil && !errors.Is(err, io.EOF) {
 			return fmt.Errorf("%s:%d: %w", s.name, s.number+1, err)
@@ -106,7 +106,8 @@ func (s *source) readAhead() error {
 		s.number++
 		s.reader.joined = 0
 		entries = append(entries, Entry{})
-		if e := &entries[len(entries)-1]; s.readLine(line, e) {
+		e := &entries[len(entries)-1]
+		if s.readLine(line, e) {
 			size += len(line) + s.reader.joined
 			s.units.add(e.timing)
 		} else {

@@ -12,8 +12,8 @@ const (
 	MaxLine = 1 << 20
 	// Window is how far out of place, in lines, a line may be and still be put in order.
 	Window = 1 << 15
-	// mostHeld bounds the bytes of the lines that wait to be put in order.
-	mostHeld = 128 << 20
+	// maxHeld bounds the bytes of the lines that wait to be put in order.
+	maxHeld = 128 << 20
 )
 
 // Log is a log to read. It may be packed with gzip, zstd or bzip2.
@@ -24,12 +24,12 @@ type Log struct {
 
 // Summary counts the lines that gave no entry, and says what the others could not tell.
 type Summary struct {
-	// NoRequest lines are sound, but no limit would have seen them.
+	// NoRequest lines are valid, but no limit would have seen them.
 	NoRequest  int64
 	Unreadable int64
 	// FirstUnreadable says where the first unreadable line is, why, and how it starts.
 	FirstUnreadable string
-	// WholeSeconds and NoDurations are set if any entry has so rough a time, or no duration.
+	// WholeSeconds and NoDurations are set if any entry has a time in whole seconds, or no duration.
 	WholeSeconds, NoDurations bool
 	// AssumedUnit is what whole durations were taken to count, unless that is seconds or was given.
 	AssumedUnit time.Duration
@@ -54,11 +54,13 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 	}
 	slices.SortStableFunc(sources, func(a, b *source) int { return cmp.Compare(a.ahead[0].At, b.ahead[0].At) })
 
+	// Entries are held until there are enough to sort, and then the earlier half is handed on.
 	var held []Entry
 	size := 0
 	for len(sources) > 0 {
 		first := sources[0]
-		if held, size = append(held, first.ahead[0]), size+first.lineSize; len(held) == 2*Window || size > mostHeld {
+		held, size = append(held, first.ahead[0]), size+first.lineSize
+		if len(held) == 2*Window || size > maxHeld {
 			held = sorted(held)
 			half := len(held) / 2
 			batch := held[:half]
@@ -67,7 +69,8 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 				return summary, nil
 			}
 		}
-		if first.ahead = first.ahead[1:]; len(first.ahead) == 0 {
+		first.ahead = first.ahead[1:]
+		if len(first.ahead) == 0 {
 			if err := first.readAhead(); err != nil {
 				return summary, err
 			}
@@ -75,6 +78,7 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 		if len(first.ahead) == 0 {
 			sources = sources[1:]
 		}
+		// Only the first source has moved on, so it is the only one that can be out of order.
 		for i := 1; i < len(sources) && sources[i].ahead[0].At < sources[i-1].ahead[0].At; i++ {
 			sources[i], sources[i-1] = sources[i-1], sources[i]
 		}
@@ -85,22 +89,22 @@ func Read(logs []Log, options Options, take func([]Entry) bool) (summary Summary
 
 // sorted orders entries by time, keeping the log's order among equals.
 func sorted(entries []Entry) []Entry {
-	type place struct {
+	type sortKey struct {
 		at    int64
 		index int
 	}
-	// Entries are large, so their places are sorted instead.
-	places, inOrder := make([]place, len(entries)), true
+	// Entries are large, so their times and indexes are sorted instead.
+	keys, inOrder := make([]sortKey, len(entries)), true
 	for i := range entries {
-		places[i] = place{entries[i].At, i}
-		inOrder = inOrder && (i == 0 || places[i-1].at <= places[i].at)
+		keys[i] = sortKey{entries[i].At, i}
+		inOrder = inOrder && (i == 0 || keys[i-1].at <= keys[i].at)
 	}
 	if inOrder {
 		return entries
 	}
-	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.at, b.at), a.index-b.index) })
+	slices.SortFunc(keys, func(a, b sortKey) int { return cmp.Or(cmp.Compare(a.at, b.at), a.index-b.index) })
 	ordered := make([]Entry, len(entries))
-	for i, p := range places {
+	for i, p := range keys {
 		ordered[i] = entries[p.index]
 	}
 	return ordered

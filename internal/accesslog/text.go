@@ -185,7 +185,7 @@ func (m *matcher) unescape(value string) string {
 	return value
 }
 
-// mismatch is where a line parts from a format. The closest to the format's end is taken for the cause.
+// mismatch is where a line stops fitting a format. The closest to the format's end is taken for the cause.
 type mismatch struct {
 	found bool
 	// left is how many of the format's variables were not read.

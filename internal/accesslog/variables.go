@@ -166,9 +166,11 @@ func (r *record) requestLine() (method, target, protocol string) {
 	if !whole { // some JSON logs have only the target under this name
 		method, target = "", method
 	}
-	if target = cmp.Or(r.values[requestURIField], target); target == "" && r.values[uriField] != "" {
+	target = cmp.Or(r.values[requestURIField], target)
+	if target == "" && r.values[uriField] != "" {
 		// $uri is decoded. In JSON logs, the same name often stands for $request_uri.
-		if target = r.values[uriField]; !strings.Contains(target, "?") {
+		target = r.values[uriField]
+		if !strings.Contains(target, "?") {
 			if _, err := url.PathUnescape(target); err != nil {
 				target = (&url.URL{Path: target}).EscapedPath()
 			}

@@ -181,10 +181,10 @@ var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.Status
 var rank = [...]int{zone.Passed: 0, zone.DelayedDryRun: 1, zone.RejectedDryRun: 2, zone.Delayed: 3, zone.Rejected: 4}
 
 func (r *replayer) server(key hostAndScheme) *offline.Server {
-	const mostHosts = 10_000 // clients choose the Host, so the cache needs a bound
+	const maxHosts = 10_000 // clients choose the Host, so the cache needs a bound
 	server, known := r.servers[key]
 	if !known {
-		if len(r.servers) == mostHosts {
+		if len(r.servers) == maxHosts {
 			clear(r.servers)
 		}
 		server = r.serverFor(key.host, key.secure)

@@ -11,7 +11,7 @@ import (
 // delay to its logged end, though it is judged all at once.
 type Ledger struct {
 	zone.Local
-	starts, ends clock.Time // of the request in hand
+	starts, ends clock.Time // of the current request
 	changes      changes
 }
 
@@ -24,8 +24,10 @@ type change struct {
 
 // Begin moves on to a request that arrives now and ends at the given time.
 func (l *Ledger) Begin(now, ends clock.Time) {
-	for l.starts, l.ends = now, ends; len(l.changes) > 0 && l.changes[0].at <= now; {
-		if due := heap.Pop(&l.changes).(change); due.take {
+	l.starts, l.ends = now, ends
+	for len(l.changes) > 0 && l.changes[0].at <= now {
+		due := heap.Pop(&l.changes).(change)
+		if due.take {
 			l.Local.Acquire(now, due.claim)
 		} else {
 			l.Local.Release(now, due.claim)
@@ -50,7 +52,8 @@ func (l *Ledger) Acquire(now clock.Time, c *zone.Claim) zone.Outcome {
 	if l.starts == now {
 		return l.Local.Acquire(now, c)
 	}
-	if later := *c; l.starts < l.ends {
+	if l.starts < l.ends {
+		later := *c
 		heap.Push(&l.changes, change{l.starts, &later, true})
 		heap.Push(&l.changes, change{l.ends, &later, false})
 	}
@@ -68,6 +71,7 @@ func (l *Ledger) Release(now clock.Time, c *zone.Claim) {
 	c.Held = false
 }
 
+// changes is a heap with the earliest first.
 type changes []change
 
 func (c *changes) Len() int           { return len(*c) }

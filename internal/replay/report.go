@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Report is the outcome of a replay. Each request counts once, by the gravest thing done to it.
+// Report is the outcome of a replay. Each request counts once, by its most severe result.
 type Report struct {
 	Counts
 	// Denied requests met a deny rule.
@@ -58,7 +58,10 @@ func (z *Zone) write(b *strings.Builder) {
 		fmt.Fprintf(b, "  longest delay: %.3fs\n", z.LongestDelay)
 	}
 	if s := z.Bursts; s != nil {
-		about := map[bool]string{true: "about "}[s.Estimate]
+		about := ""
+		if s.Estimate {
+			about = "about "
+		}
 		fmt.Fprintf(b, "  burst=%d would have passed 99%% of %s%d clients, and burst=%d 99.9%%\n", s.For99, about, s.Clients, s.For999)
 	}
 	if len(z.MostLimited) == 0 {

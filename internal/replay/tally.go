@@ -12,8 +12,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// mostKeys bounds each of a zone's two tables of keys.
-const mostKeys = 100_000
+// maxKeys bounds each of a zone's two tables of keys.
+const maxKeys = 100_000
 
 // Counts are requests by what became of them.
 type Counts struct {
@@ -27,10 +27,15 @@ type Counts struct {
 // Add counts a request.
 func (c *Counts) Add(result zone.Result) {
 	c.Requests++
-	if count := [...]*int64{
-		zone.Delayed: &c.Delayed, zone.Rejected: &c.Rejected, zone.DelayedDryRun: &c.DelayedDryRun, zone.RejectedDryRun: &c.RejectedDryRun,
-	}[result]; count != nil {
-		*count++
+	switch result {
+	case zone.Delayed:
+		c.Delayed++
+	case zone.Rejected:
+		c.Rejected++
+	case zone.DelayedDryRun:
+		c.DelayedDryRun++
+	case zone.RejectedDryRun:
+		c.RejectedDryRun++
 	}
 }
 
@@ -39,8 +44,8 @@ type Tally struct {
 	Counts
 	longestDelay clock.Duration
 	limited      map[table.Key]Limited
-	// needs follows a sample of the keys: those whose hash has sampleBits low zero bits.
-	needs      map[table.Key]*need
+	// demands has a sample of the keys: those whose hash has sampleBits low zero bits.
+	demands    map[table.Key]*demand
 	sampleBits uint
 }
 
@@ -51,8 +56,8 @@ type Limited struct {
 	Rejected int64  `json:"rejected"`
 }
 
-// need is a key's bucket as it would be if nothing were refused, and the highest it has been.
-type need struct {
+// demand is a key's bucket as it would be if nothing were refused, and the highest it has been.
+type demand struct {
 	used algo.Level
 	at   clock.Time
 	peak algo.Level
@@ -60,14 +65,14 @@ type need struct {
 
 // NewTally returns an empty tally.
 func NewTally() *Tally {
-	return &Tally{limited: map[table.Key]Limited{}, needs: map[table.Key]*need{}}
+	return &Tally{limited: map[table.Key]Limited{}, demands: map[table.Key]*demand{}}
 }
 
-// Add counts one request by its gravest claim on the zone.
+// Add counts one request by its most severe claim on the zone.
 func (t *Tally) Add(c *zone.Claim, result zone.Result) {
 	t.Counts.Add(result)
 	if c.Zone.Kind == zone.Req {
-		t.follow(c)
+		t.trackDemand(c)
 	}
 	if result == zone.Passed {
 		return
@@ -80,8 +85,8 @@ func (t *Tally) Add(c *zone.Claim, result zone.Result) {
 		limited.Rejected++
 	}
 	t.limited[c.Key] = limited
-	if len(t.limited) > mostKeys {
-		for _, key := range t.mostLimited()[mostKeys/2:] {
+	if len(t.limited) > maxKeys {
+		for _, key := range t.mostLimited()[maxKeys/2:] {
 			delete(t.limited, key)
 		}
 	}
@@ -111,20 +116,21 @@ func (t *Tally) mostLimited() []table.Key {
 
 func (t *Tally) sampled(key table.Key) bool { return key.Hash()&(1<<t.sampleBits-1) == 0 }
 
-func (t *Tally) follow(c *zone.Claim) {
+// trackDemand adds a request to its key's demand, if the key is in the sample.
+func (t *Tally) trackDemand(c *zone.Claim) {
 	if t.sampleBits > 0 && !t.sampled(c.Key) {
 		return
 	}
-	n := t.needs[c.Key]
+	n := t.demands[c.Key]
 	if n == nil {
-		n = &need{}
-		t.needs[c.Key] = n
+		n = &demand{}
+		t.demands[c.Key] = n
 	}
 	n.used = min(c.Rate.Drain(n.used, c.At.Sub(n.at))+c.Cost.Level(), algo.MaxCapacity*algo.Request)
 	n.at, n.peak = c.At, max(n.peak, n.used)
-	if len(t.needs) > mostKeys {
+	if len(t.demands) > maxKeys {
 		t.sampleBits++
-		maps.DeleteFunc(t.needs, func(key table.Key, _ *need) bool { return !t.sampled(key) })
+		maps.DeleteFunc(t.demands, func(key table.Key, _ *demand) bool { return !t.sampled(key) })
 	}
 }
 
@@ -155,11 +161,11 @@ func (t *Tally) Report(z *zone.Zone, spell func(table.Key) string) Zone {
 		limited.Key = spell(key)
 		report.MostLimited = append(report.MostLimited, limited)
 	}
-	if len(t.needs) == 0 {
+	if len(t.demands) == 0 {
 		return report
 	}
 	var bursts []int64
-	for _, n := range t.needs {
+	for _, n := range t.demands {
 		bursts = append(bursts, int64((n.peak - 1).Requests())) // the peak less one request, rounded up
 	}
 	slices.Sort(bursts)

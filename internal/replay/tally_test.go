@@ -10,7 +10,7 @@ import (
 )
 
 func TestManyKeysAreSampledAndTheWorstKept(t *testing.T) {
-	const clients = 5 * mostKeys
+	const clients = 5 * maxKeys
 	z := &zone.Zone{State: zone.NewState(zone.Req, 1<<20)}
 	tally := NewTally()
 	for i := range clients {
@@ -31,7 +31,7 @@ func TestManyKeysAreSampledAndTheWorstKept(t *testing.T) {
 	if b := report.Bursts; b.For99 != 0 || b.For999 != 7 || !b.Estimate || b.Clients < clients*95/100 || b.Clients > clients*105/100 {
 		t.Errorf("%+v", b)
 	}
-	if worst := report.MostLimited[0]; worst != (Limited{Key: "10.0.0.0", Rejected: 50}) || max(len(tally.limited), len(tally.needs)) > mostKeys {
-		t.Errorf("%+v, of %d and %d keys held", worst, len(tally.limited), len(tally.needs))
+	if worst := report.MostLimited[0]; worst != (Limited{Key: "10.0.0.0", Rejected: 50}) || max(len(tally.limited), len(tally.demands)) > maxKeys {
+		t.Errorf("%+v, of %d and %d keys held", worst, len(tally.limited), len(tally.demands))
 	}
 }

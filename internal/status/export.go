@@ -53,21 +53,3 @@ func appendCell(line []byte, text string) []byte {
 	}
 	return append(line, text...)
 }
-
-// allowance writes what the key has left and when it gets more, or "".
-func (k Key) allowance() string {
-	var parts []string
-	if k.Remaining != nil {
-		parts = append(parts, "Remaining: "+Number(*k.Remaining))
-	}
-	if k.Granted > 0 {
-		parts = append(parts, "Granted for this window: "+Number(k.Granted))
-	}
-	if k.ResetSeconds > 0 {
-		parts = append(parts, "Resets in: "+Span(k.ResetSeconds))
-	}
-	if k.Previous > 0 {
-		parts = append(parts, "Used in the previous window: "+Number(k.Previous))
-	}
-	return strings.Join(parts, "\n")
-}

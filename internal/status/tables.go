@@ -47,23 +47,7 @@ func (n Name) cell() string {
 // String writes the state for a terminal.
 func (s Server) String() string {
 	var p page
-	var rows [][]string
-	for _, z := range s.Zones {
-		kind, limit := z.Type, z.Limit
-		if z.Shared {
-			kind += ", shared"
-		}
-		if z.Type == "conn" {
-			limit = Number(z.InFlight) + " in progress, " + Number(z.Queued) + " queued"
-		}
-		rows = append(rows, slices.Concat([]string{z.Name, kind, limit, Number(z.Passed)}, z.cells(),
-			[]string{Number(z.Keys), Bytes(z.Bytes) + " of " + Bytes(z.Size), Number(z.Evicted)}))
-	}
-	if len(rows) == 0 {
-		p.linef("No zones.")
-	} else {
-		p.table("ZONE|TYPE|LIMIT|PASSED|DELAYED|REJECTED|KEYS|MEMORY|EVICTED", rows)
-	}
+	p.zones(s.Zones)
 	p.linef("\nDenied by access rules: %s\nWaiting now: %s", Number(s.Denied), Number(s.Waiting))
 	p.blockCounts(s.Blocks)
 	if closed := s.Connections; closed != (Connections{}) {
@@ -80,32 +64,60 @@ func (s Server) String() string {
 		p.linef("Store: %s; %s calls, %s on average; %s errors; %s decisions made without it",
 			state, Number(store.Calls), store.Latency(), Number(store.Errors), Number(store.Fallbacks))
 	}
-	rows = nil
 	if len(s.Lists) > 0 {
-		for _, list := range s.Lists {
-			age := Span(list.AgeSeconds)
-			if list.NotDownloaded {
-				age = "not downloaded yet"
-			}
-			rows = append(rows, []string{list.File, Number(list.Entries), age})
-		}
-		p.linef("")
-		p.table("LIST|ENTRIES|AGE", rows)
-		for _, list := range s.Lists {
-			if trouble := list.Trouble(); trouble != "" {
-				p.linef("Warning: %s: %s", list.File, trouble)
-			}
-		}
+		p.lists(s.Lists)
 	}
-	rows = nil
 	if len(s.Upstreams) > 0 {
-		for _, upstream := range s.Upstreams {
-			rows = append(rows, []string{upstream.Address, cmp.Or(upstream.Breaker, "none"), cmp.Or(upstream.Paused(), "none")})
-		}
-		p.linef("")
-		p.table("UPSTREAM|BREAKER|PAUSES", rows)
+		p.upstreams(s.Upstreams)
 	}
 	return p.String()
+}
+
+func (p *page) zones(zones []Zone) {
+	var rows [][]string
+	for _, z := range zones {
+		kind, limit := z.Type, z.Limit
+		if z.Shared {
+			kind += ", shared"
+		}
+		if z.Type == "conn" {
+			limit = Number(z.InFlight) + " in progress, " + Number(z.Queued) + " queued"
+		}
+		rows = append(rows, slices.Concat([]string{z.Name, kind, limit, Number(z.Passed)}, z.cells(),
+			[]string{Number(z.Keys), Bytes(z.Bytes) + " of " + Bytes(z.Size), Number(z.Evicted)}))
+	}
+	if len(rows) == 0 {
+		p.linef("No zones.")
+	} else {
+		p.table("ZONE|TYPE|LIMIT|PASSED|DELAYED|REJECTED|KEYS|MEMORY|EVICTED", rows)
+	}
+}
+
+func (p *page) lists(lists []List) {
+	var rows [][]string
+	for _, list := range lists {
+		age := Span(list.AgeSeconds)
+		if list.NotDownloaded {
+			age = "not downloaded yet"
+		}
+		rows = append(rows, []string{list.File, Number(list.Entries), age})
+	}
+	p.linef("")
+	p.table("LIST|ENTRIES|AGE", rows)
+	for _, list := range lists {
+		if trouble := list.Trouble(); trouble != "" {
+			p.linef("Warning: %s: %s", list.File, trouble)
+		}
+	}
+}
+
+func (p *page) upstreams(upstreams []Upstream) {
+	var rows [][]string
+	for _, upstream := range upstreams {
+		rows = append(rows, []string{upstream.Address, cmp.Or(upstream.Breaker, "none"), cmp.Or(upstream.Paused(), "none")})
+	}
+	p.linef("")
+	p.table("UPSTREAM|BREAKER|PAUSES", rows)
 }
 
 // String writes the keys for a terminal.

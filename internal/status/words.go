@@ -57,6 +57,24 @@ func (k Key) State() string {
 	return ""
 }
 
+// allowance writes what the key has left and when it gets more, or "".
+func (k Key) allowance() string {
+	var parts []string
+	if k.Remaining != nil {
+		parts = append(parts, "Remaining: "+Number(*k.Remaining))
+	}
+	if k.Granted > 0 {
+		parts = append(parts, "Granted for this window: "+Number(k.Granted))
+	}
+	if k.ResetSeconds > 0 {
+		parts = append(parts, "Resets in: "+Span(k.ResetSeconds))
+	}
+	if k.Previous > 0 {
+		parts = append(parts, "Used in the previous window: "+Number(k.Previous))
+	}
+	return strings.Join(parts, "\n")
+}
+
 // Latency writes the mean latency.
 func (s Store) Latency() string { return fmt.Sprintf("%.2f ms", s.LatencySeconds*1000) }
 

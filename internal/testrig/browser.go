@@ -12,7 +12,7 @@ import (
 // Browser is one tab of headless Chromium, driven over its DevTools pipe.
 type Browser struct {
 	t        T
-	orders   *os.File
+	commands *os.File
 	pipe     *os.File
 	replies  *bufio.Reader
 	session  string
@@ -38,9 +38,9 @@ func StartBrowser(t T) *Browser {
 		Lacks(t, "pipes that a child process inherits")
 	}
 	program := Need(t, "chromium")
-	theirOrders, orders, err := os.Pipe()
+	theirCommands, commands, err := os.Pipe()
 	check(t, err)
-	defer theirOrders.Close()
+	defer theirCommands.Close()
 	pipe, theirReplies, err := os.Pipe()
 	check(t, err)
 	defer theirReplies.Close()
@@ -49,17 +49,17 @@ func StartBrowser(t T) *Browser {
 	cmd := home.command(program, "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--hide-scrollbars",
 		"--remote-debugging-pipe", "--user-data-dir="+home.Dir, "--no-first-run", "--no-proxy-server",
 		"--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-	cmd.ExtraFiles = []*os.File{theirOrders, theirReplies}
+	cmd.ExtraFiles = []*os.File{theirCommands, theirReplies}
 	check(t, cmd.Start())
 	t.Cleanup(func() {
-		orders.Close() // which ends it
-		timer := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+		commands.Close() // which ends it
+		timer := time.AfterFunc(maxWait, func() { _ = cmd.Process.Kill() })
 		_ = cmd.Wait() // how it ends is of no interest
 		timer.Stop()
 		pipe.Close()
 	})
 
-	b := &Browser{t: t, orders: orders, pipe: pipe, replies: bufio.NewReader(pipe)}
+	b := &Browser{t: t, commands: commands, pipe: pipe, replies: bufio.NewReader(pipe)}
 	var tab struct{ TargetID, SessionID string }
 	b.call("Target.createTarget", object{"url": "about:blank"}, &tab)
 	b.call("Target.attachToTarget", object{"targetId": tab.TargetID, "flatten": true}, &tab)
@@ -79,13 +79,13 @@ type browserMessage struct {
 func (b *Browser) call(method string, params object, result any) {
 	b.t.Helper()
 	b.calls++
-	order := object{"id": b.calls, "method": method, "params": params}
+	command := object{"id": b.calls, "method": method, "params": params}
 	if b.session != "" {
-		order["sessionId"] = b.session
+		command["sessionId"] = b.session
 	}
-	text, err := json.Marshal(order)
+	text, err := json.Marshal(command)
 	check(b.t, err)
-	_, err = b.orders.Write(append(text, 0))
+	_, err = b.commands.Write(append(text, 0))
 	check(b.t, err)
 	reply := b.next()
 	for reply.ID != b.calls {
@@ -102,7 +102,7 @@ func (b *Browser) call(method string, params object, result any) {
 // next reads a message, and takes note of it if it is an event.
 func (b *Browser) next() (message browserMessage) {
 	b.t.Helper()
-	check(b.t, b.pipe.SetReadDeadline(time.Now().Add(patience)))
+	check(b.t, b.pipe.SetReadDeadline(time.Now().Add(maxWait)))
 	text, err := b.replies.ReadBytes(0)
 	check(b.t, err)
 	check(b.t, json.Unmarshal(text[:len(text)-1], &message))
@@ -131,7 +131,8 @@ func (b *Browser) Open(url string, screen Screen) {
 	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
 	b.call("Emulation.setDeviceMetricsOverride", object{"width": screen.Width, "height": 800, "deviceScaleFactor": 1.5, "mobile": false}, nil)
 	b.loaded = false
-	for b.call("Page.navigate", object{"url": url}, nil); !b.loaded; {
+	b.call("Page.navigate", object{"url": url}, nil)
+	for !b.loaded {
 		b.next()
 	}
 }

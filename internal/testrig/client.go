@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -44,7 +45,7 @@ func NewClient(t T, addr string) Client { return Client{addr, t} }
 
 // Dial connects to the server from a source address, or from any if that is empty.
 func (c Client) Dial(from string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: patience}
+	dialer := net.Dialer{Timeout: maxWait}
 	if path, ok := strings.CutPrefix(c.Addr, "unix/"); ok {
 		return dialer.Dial("unix", path)
 	}
@@ -73,7 +74,7 @@ func (c Client) exchange(r Request) (Response, error) {
 		return Response{}, err
 	}
 	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(cmp.Or(r.Timeout, patience))); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(cmp.Or(r.Timeout, maxWait))); err != nil {
 		return Response{}, err
 	}
 	host := c.Addr
@@ -136,6 +137,19 @@ func (c Client) Expect(r Request, statuses ...int) Response {
 		c.t.Errorf("%+v: got %v, want %v (last error: %v)", r, got, statuses, last.Err)
 	}
 	return last
+}
+
+// SumMetric fetches /metrics and adds up a metric's values over all its labels.
+func (c Client) SumMetric(name string) (sum float64) {
+	c.t.Helper()
+	for line := range strings.Lines(c.Get("/metrics").Body) {
+		if fields := strings.Fields(line); strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
+			value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+			check(c.t, err)
+			sum += value
+		}
+	}
+	return sum
 }
 
 // Tally counts answers by status.

@@ -35,9 +35,10 @@ func listeners(addr string) (count int) {
 		return 0
 	}
 	defer table.Close()
-	const listening = "0A" // these come first, after a heading
+	const listening = "0A" // the state of those sockets, which come first
 	lines := bufio.NewScanner(table)
-	for lines.Scan(); lines.Scan() && strings.Fields(lines.Text())[3] == listening; {
+	lines.Scan() // the heading
+	for lines.Scan() && strings.Fields(lines.Text())[3] == listening {
 		if strings.HasSuffix(strings.Fields(lines.Text())[1], fmt.Sprintf(":%04X", address.Port())) {
 			count++
 		}

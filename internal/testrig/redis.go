@@ -38,7 +38,7 @@ func (r *Redis) Ask(command string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience)) // a fault in these shows in the reply
+	_ = conn.SetDeadline(time.Now().Add(maxWait)) // a fault in these shows in the reply
 	_, _ = io.WriteString(conn, command+"\r\n")
 	reply, err := bufio.NewReader(conn).ReadString('\n')
 	return strings.TrimSpace(reply), err

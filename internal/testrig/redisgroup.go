@@ -29,11 +29,11 @@ func (r *Redis) Info(section, after string) float64 {
 	return number
 }
 
-// Freeze stops the server in its tracks, with its connections open, until thaw is called or the test ends.
+// Freeze suspends the server, with its connections open, until thaw is called or the test ends.
 func (r *Redis) Freeze() (thaw func()) {
 	r.t.Helper()
-	kill, pid, frozen := Need(r.t, "sh"), r.PID(), true
-	signal := func(name string) { check(r.t, exec.Command(kill, "-c", fmt.Sprintf("kill -%s %d", name, pid)).Run()) }
+	shell, pid, frozen := Need(r.t, "sh"), r.PID(), true
+	signal := func(name string) { check(r.t, exec.Command(shell, "-c", fmt.Sprintf("kill -%s %d", name, pid)).Run()) }
 	signal("STOP")
 	thaw = func() {
 		if frozen && r.process != nil {
@@ -82,14 +82,14 @@ const SentinelMaster = "limits"
 func StartRedisSentinel(t T) (sentinel, master, replica *Redis) {
 	t.Helper()
 	master = StartRedis(t, Config{Text: "repl-diskless-sync-delay 0"})
-	place := master.Expand("127.0.0.1 {$PORT}")
-	replica = StartRedis(t, Config{Text: "replicaof " + place})
+	address := master.Expand("127.0.0.1 {$PORT}")
+	replica = StartRedis(t, Config{Text: "replicaof " + address})
 	Eventually(t, "the replica to catch up", func() bool {
 		return strings.Contains(replica.Command("INFO", "replication"), "master_link_status:up")
 	})
 	sentinel = StartRedis(t, Config{Text: fmt.Sprintf(
 		"sentinel monitor %[1]s %s 1\nsentinel down-after-milliseconds %[1]s 2000\nsentinel failover-timeout %[1]s 5000",
-		SentinelMaster, place)}, "--sentinel")
+		SentinelMaster, address)}, "--sentinel")
 	Eventually(t, "the sentinel to find the replica", func() bool {
 		return strings.Contains(sentinel.Command("SENTINEL", "REPLICAS", SentinelMaster), "master-link-status\nok")
 	})

@@ -142,7 +142,7 @@ func (s *Server) Stop() {
 	if s.process.Signal(syscall.SIGTERM) == nil {
 		select {
 		case <-s.exited:
-		case <-time.After(patience):
+		case <-time.After(maxWait):
 			s.t.Errorf("%s did not stop when asked", s.name)
 		}
 	}

@@ -25,8 +25,8 @@ import (
 	"time"
 )
 
-// patience bounds every wait. It is long because it only matters when something is broken.
-const patience = 90 * time.Second
+// maxWait bounds every wait. It is long because it only matters when something is broken.
+const maxWait = 90 * time.Second
 
 // T is the part of testing.TB that the rig uses, so that a program can use it too.
 type T interface {
@@ -89,7 +89,7 @@ func Lacks(t T, what string) {
 // Eventually waits until done reports true, and fails the test if it never does.
 func Eventually(t T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(maxWait); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -20,8 +20,8 @@ import (
 
 // Statuses for a request that got no answer.
 const (
-	statusClosed = 0
-	statusSilent = -1
+	statusClosed  = 0
+	statusTimeout = -1
 )
 
 // answer is all that one server did with a request.
@@ -53,6 +53,14 @@ const (
 
 // A mismatch is one aspect in which two answers differ. An empty value means that there is none.
 type mismatch struct{ aspect, nginx, caddy string }
+
+// ofSubrequest precedes an aspect once for each later request that a backend got.
+const ofSubrequest = "earlier "
+
+// baseAspect returns the aspect, whichever of the backend's requests it is of.
+func (m mismatch) baseAspect() string { return strings.ReplaceAll(m.aspect, ofSubrequest, "") }
+
+func (m mismatch) isOfLimit() bool { return strings.HasPrefix(m.aspect, "limit_") }
 
 var (
 	// transportHeaders belong to the connection or the server, and not to the site.
@@ -89,7 +97,7 @@ func (a answer) summary() string {
 	switch location := a.header.Get("Location"); {
 	case a.status == statusClosed:
 		return "a closed connection"
-	case a.status == statusSilent:
+	case a.status == statusTimeout:
 		return "no answer"
 	case location != "":
 		return fmt.Sprint(a.status, " to ", location)
@@ -112,7 +120,7 @@ func (a answer) aspects(r probe.Request) map[string]string {
 	}
 	for i, got := range a.received {
 		// An earlier request is a subrequest, such as auth_request's.
-		nth := strings.Repeat("earlier ", len(a.received)-1-i)
+		nth := strings.Repeat(ofSubrequest, len(a.received)-1-i)
 		values[nth+aspectBackend] = got.Protocol + "://" + defaultPort.ReplaceAllString(got.Upstream, "")
 		values[nth+aspectRequest] = strings.TrimSpace(got.Method + " " + got.Target)
 		values[nth+aspectRequestBody] = got.Body
@@ -171,9 +179,9 @@ func mismatches(r probe.Request, want, got answer) (list []mismatch) {
 	return list
 }
 
-// matters passes over what neither a client nor a backend would act on.
+// matters reports whether a client or a backend could act on the mismatch.
 func matters(m mismatch, r probe.Request, want answer) bool {
-	aspect := strings.ReplaceAll(m.aspect, "earlier ", "")
+	aspect := m.baseAspect()
 	switch {
 	case aspect == aspectHeader+"Content-Type":
 		isOwnPage := want.content() == "" && (r.Method != "HEAD" || want.status >= 300)

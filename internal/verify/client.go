@@ -13,6 +13,7 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -22,15 +23,15 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify/sandbox"
 )
 
-// patience is how long an answer that is not expected to be delayed may take.
-const patience = 15 * time.Second
+// answerTimeout is how long an answer that is not expected to be delayed may take.
+const answerTimeout = 15 * time.Second
 
 // client sends requests to one of the two copies. It is not safe for concurrent use, except for dial.
 type client struct {
 	ctx context.Context
-	// giveUp ends the run. Two servers that are both out of reach must not pass for equals.
-	giveUp   context.CancelCauseFunc
-	silences int
+	// abort ends the run. Two servers that are both out of reach must not be reported as equal.
+	abort    context.CancelCauseFunc
+	timeouts int
 	folder   *sandbox.Folder
 	backends *backend.Set
 	// addr returns the loopback address that takes a request.
@@ -43,9 +44,9 @@ type client struct {
 // connection is an open connection, on which requests are written byte for byte.
 type connection struct {
 	net.Conn
-	reader *bufio.Reader
-	origin origin
-	unhook func() bool
+	reader     *bufio.Reader
+	origin     origin
+	stopCloser func() bool
 }
 
 // origin is what two requests must share to use one connection.
@@ -58,20 +59,22 @@ func (c *client) originOf(r probe.Request) origin {
 	return origin{c.addr(r), r.Socket.Addr.String() + r.Host, r.Client, r.Balancer}
 }
 
+// proxyLine returns the PROXY protocol header that a balancer would send.
 func proxyLine(client netip.Addr, server netip.AddrPort) string {
 	const clientPort = 40000
-	family, local := "TCP4", server.Addr()
+	family, local := "TCP4", "192.0.2.1"
 	if client.Is6() {
-		family = "TCP6"
+		family, local = "TCP6", "2001:db8::1"
 	}
-	if local.IsUnspecified() || local.Is6() != client.Is6() {
-		local = netip.MustParseAddr(map[string]string{"TCP4": "192.0.2.1", "TCP6": "2001:db8::1"}[family])
+	if addr := server.Addr(); !addr.IsUnspecified() && addr.Is6() == client.Is6() {
+		local = addr.String()
 	}
 	return fmt.Sprintf("PROXY %s %s %s %d %d\r\n", family, client, local, clientPort, server.Port())
 }
 
-// ownLine names the socket's very address, which picks the listener, even for a client of the other family.
-func ownLine(client netip.Addr, server netip.AddrPort) string {
+// sandboxProxyLine is the PROXY header by which verify tells a copy the client and the listener. So it has
+// the listener's real address, even if the client's is of the other family.
+func sandboxProxyLine(client netip.Addr, server netip.AddrPort) string {
 	fields := strings.Fields(proxyLine(client, server))
 	if !server.Addr().IsUnspecified() {
 		fields[3] = server.Addr().String()
@@ -80,19 +83,19 @@ func ownLine(client netip.Addr, server netip.AddrPort) string {
 }
 
 func (c *client) dial(r probe.Request) (*connection, error) {
-	raw, err := (&net.Dialer{Timeout: patience}).DialContext(c.ctx, "tcp", c.addr(r))
+	raw, err := (&net.Dialer{Timeout: answerTimeout}).DialContext(c.ctx, "tcp", c.addr(r))
 	if err != nil {
-		c.giveUp(fmt.Errorf("a copy cannot be reached: %w", err))
+		c.abort(fmt.Errorf("a copy cannot be reached: %w", err))
 		return nil, err
 	}
 	_ = raw.(*net.TCPConn).SetReadBuffer(64 << 10) // a small buffer lets an unread download stall
 	_ = raw.(*net.TCPConn).SetLinger(0)            // thousands of closed connections must not use up the ports
-	conn := &connection{Conn: raw, origin: c.originOf(r), unhook: context.AfterFunc(c.ctx, func() { raw.Close() })}
-	conn.allow(patience)
-	opening := ownLine(r.Client, r.Socket.Addr)
+	conn := &connection{Conn: raw, origin: c.originOf(r), stopCloser: context.AfterFunc(c.ctx, func() { raw.Close() })}
+	conn.setTimeout(answerTimeout)
+	opening := sandboxProxyLine(r.Client, r.Socket.Addr)
 	if c.isCaddy && r.Socket.ProxyProtocol {
 		if r.Balancer.IsValid() {
-			opening = ownLine(r.Balancer, r.Socket.Addr)
+			opening = sandboxProxyLine(r.Balancer, r.Socket.Addr)
 		}
 		opening += proxyLine(r.Client, r.Socket.Addr)
 	}
@@ -109,23 +112,24 @@ func (c *client) dial(r probe.Request) (*connection, error) {
 	return conn, nil
 }
 
+var hostName = regexp.MustCompile(`^[a-z0-9.-]+$`)
+
 // serverName returns the name for a request's TLS handshake. The certificate has them all.
 func serverName(r probe.Request) string {
 	name := strings.TrimSuffix(strings.ToLower(r.Host), ".")
-	if _, err := netip.ParseAddr(name); err == nil || name == "" || strings.Contains(name, "..") || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789.-") != "" ||
-		strings.ContainsFunc(name, func(c rune) bool { return c > 'z' || c < '-' }) {
+	if _, err := netip.ParseAddr(name); err == nil || strings.Contains(name, "..") || !hostName.MatchString(name) {
 		return "unnamed.test"
 	}
 	return name
 }
 
-// allow sets how long the connection may take from now.
-func (c *connection) allow(d time.Duration) {
+// setTimeout sets how long the connection may take from now.
+func (c *connection) setTimeout(d time.Duration) {
 	_ = c.SetDeadline(time.Now().Add(d)) // it fails only when closed, and then so does what follows
 }
 
 func (c *connection) close() {
-	c.unhook()
+	c.stopCloser()
 	c.Close()
 }
 
@@ -174,7 +178,7 @@ func userAgent(r probe.Request) string {
 func (c *connection) readHead(r probe.Request) (*http.Response, answer) {
 	response, err := http.ReadResponse(c.reader, &http.Request{Method: r.Method})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, answer{status: statusSilent}
+		return nil, answer{status: statusTimeout}
 	}
 	if err != nil {
 		return nil, answer{status: statusClosed}
@@ -203,16 +207,16 @@ func (c *client) do(r probe.Request, number int) answer {
 	if conn == nil {
 		return answer{status: statusClosed}
 	}
-	conn.allow(patience)
+	conn.setTimeout(answerTimeout)
 	start := time.Now()
 	conn.send(r, number)
 	a, reusable := conn.receive(r)
 	a.took, a.received = time.Since(start), c.backends.Received()
 	c.putBack(conn, reusable)
-	if a.status == statusSilent {
-		c.silences++
-		if c.silences == 3 {
-			c.giveUp(fmt.Errorf("a copy has left three requests unanswered for %s; the last was %s", patience, r))
+	if a.status == statusTimeout {
+		c.timeouts++
+		if c.timeouts == 3 {
+			c.abort(fmt.Errorf("a copy has left three requests unanswered for %s; the last was %s", answerTimeout, r))
 		}
 	}
 	return c.restore(a, r)
@@ -245,10 +249,10 @@ func (c *client) closeIdle() {
 	}
 }
 
-// restore puts the real paths, ports and upstreams for the copy's own, wherever an answer shows them.
+// restore replaces the copy's paths, ports and upstreams with the real ones, wherever an answer shows them.
 func (c *client) restore(a answer, r probe.Request) answer {
 	_, copyPort, _ := net.SplitHostPort(c.addr(r))
-	r.Host = "host"
+	r.Host = "host" // HostHeader gives no port for an empty host
 	realPort := strings.TrimPrefix(r.HostHeader(), r.Host)
 	restore := func(text string) string {
 		return strings.ReplaceAll(c.backends.Restore(strings.ReplaceAll(text, c.folder.Files, "")), ":"+copyPort+"/", realPort+"/")

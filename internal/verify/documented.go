@@ -14,8 +14,8 @@ type observation struct {
 	mismatch
 	request   probe.Request
 	want, got answer
-	// place is the last block that nginx took the request into.
-	place *nginxconf.Node
+	// scope is the last block that nginx took the request into.
+	scope *nginxconf.Node
 	// isLimited is set if a limit_req refused the request.
 	isLimited bool
 	// plainFormAgrees is set if nginx gives an odd request's plain form what Caddy gave the odd one.
@@ -28,7 +28,7 @@ func (o observation) statuses(nginx, caddy int) bool {
 
 // added reports whether only Caddy has one of the named headers.
 func (o observation) added(kind string, names ...string) bool {
-	name, ok := strings.CutPrefix(strings.ReplaceAll(o.aspect, "earlier ", ""), kind)
+	name, ok := strings.CutPrefix(o.baseAspect(), kind)
 	return ok && o.nginx == "" && slices.Contains(names, name)
 }
 
@@ -68,12 +68,12 @@ var documented = []struct {
 		return o.aspect == aspectRequest && !strings.Contains(o.request.Target, "//") && strings.ReplaceAll(o.nginx, "//", "/") == o.caddy
 	}},
 	{"A plain reverse_proxy sets X-Forwarded-For, -Host and -Proto.", func(o observation) bool {
-		name := strings.TrimPrefix(strings.ReplaceAll(o.aspect, "earlier ", ""), aspectBackendHeader)
+		name := strings.TrimPrefix(o.baseAspect(), aspectBackendHeader)
 		clientsOwn := strings.HasPrefix(name, "X-Forwarded-") && o.nginx != "" && o.caddy != "" && o.nginx == o.request.Get(name)
 		return clientsOwn || o.added(aspectBackendHeader, "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto")
 	}},
 	{"stub_status answers 501.", func(o observation) bool {
-		return o.got.status == http.StatusNotImplemented && o.place.Own("stub_status") != nil && (o.want.status == http.StatusOK || o.want.status == http.StatusMethodNotAllowed)
+		return o.got.status == http.StatusNotImplemented && o.scope.Own("stub_status") != nil && (o.want.status == http.StatusOK || o.want.status == http.StatusMethodNotAllowed)
 	}},
 }
 

@@ -10,18 +10,18 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify/probe"
 )
 
-// place returns the last block that nginx took the request into.
-func (f finding) place() *nginxconf.Node {
+// scope returns the last block that nginx took the request into.
+func (f finding) scope() *nginxconf.Node {
 	if len(f.blocks) == 0 {
-		return f.request.Place.Enclosing("server")
+		return f.request.Scope.Enclosing("server")
 	}
 	return f.blocks[len(f.blocks)-1]
 }
 
-// suspects says which lines bear on an aspect: nginx's directives, the Caddyfile's, and a name that
+// relatedDirectives says which lines may cause a mismatch: nginx's directives, the Caddyfile's, and a name that
 // such a line may hold.
-func suspects(f finding) (nginx, caddy []string, name string) {
-	aspect := strings.TrimSuffix(strings.ReplaceAll(f.aspect, "earlier ", ""), ofRefusal)
+func relatedDirectives(f finding) (nginx, caddy []string, name string) {
+	aspect := strings.TrimSuffix(f.baseAspect(), ofRefusal)
 	words := strings.Fields
 	name = aspect[strings.LastIndex(aspect, " ")+1:]
 	switch {
@@ -52,40 +52,40 @@ func suspects(f finding) (nginx, caddy []string, name string) {
 		words("respond redir error abort allow deny basic_auth try_files reverse_proxy file_server"), ""
 }
 
-// mostLines bounds the lines given for one difference, in each configuration.
-const mostLines = 6
+// maxLines bounds the lines given for one difference, in each configuration.
+const maxLines = 6
 
 // nginxLines returns the blocks that the request entered, the line that it was made for, and the
 // lines in force there that bear on the aspect.
 func (c *comparison) nginxLines(f finding) (lines []Line) {
 	add := func(n *nginxconf.Node) {
-		if line := lineOf(n); !slices.Contains(lines, line) && len(lines) < mostLines {
+		if line := lineOf(n); !slices.Contains(lines, line) && len(lines) < maxLines {
 			lines = append(lines, line)
 		}
 	}
-	directives, _, name := suspects(f)
+	directives, _, name := relatedDirectives(f)
 	for _, block := range f.blocks {
 		if block.Name != "server" {
 			add(block)
 		}
 	}
 	if lines == nil {
-		add(f.place())
+		add(f.scope())
 	}
 	if made := c.lineAt(f.request); made != nil && !made.IsContext() {
 		add(made)
 	}
 	for _, directive := range []string{"add_header", "proxy_set_header", "fastcgi_param", "proxy_hide_header", "fastcgi_hide_header", "more_set_headers"} {
-		for _, line := range f.place().Inherited(directive) {
+		for _, line := range f.scope().Inherited(directive) {
 			if named, _, _ := strings.Cut(line.Arg(0), ":"); name != "" && strings.EqualFold(named, name) {
 				add(line)
 			}
 		}
 	}
 	for _, directive := range directives {
-		for _, block := range slices.Backward(append([]*nginxconf.Node{f.place()}, f.blocks...)) {
+		for _, block := range slices.Backward(append([]*nginxconf.Node{f.scope()}, f.blocks...)) {
 			own := block.Inherited(directive)
-			if len(own) == 0 || block.Name == "server" && block != f.place() {
+			if len(own) == 0 || block.Name == "server" && block != f.scope() {
 				continue
 			}
 			for _, line := range own[max(0, len(own)-2):] {
@@ -100,7 +100,7 @@ func (c *comparison) nginxLines(f finding) (lines []Line) {
 }
 
 // caddyfile is the text of the Caddyfile. Its JSON says where only our own rules came from, so the
-// lines of a difference are sought by their words.
+// lines of a difference are found by searching for their words.
 type caddyfile struct {
 	name string
 	text []string
@@ -123,33 +123,33 @@ func (c caddyfile) find(start int, word string) int {
 	return -1
 }
 
-// lines returns the suspect lines that follow each mention of the request's location in its site,
+// lines returns the related lines that follow each mention of the request's location in its site,
 // or else the first in the site or the file.
 func (c caddyfile) lines(f finding) (lines []Line) {
-	_, directives, name := suspects(f)
-	isSuspect := func(text string) bool {
+	_, directives, name := relatedDirectives(f)
+	isRelated := func(text string) bool {
 		fields := strings.Fields(text)
 		return len(fields) > 0 && slices.Contains(directives, fields[0]) ||
 			name != "" && slices.ContainsFunc(fields, func(field string) bool { return strings.EqualFold(strings.Trim(field, "+->?"), name) })
 	}
 	add := func(i int) {
-		if line := (Line{fmt.Sprint(c.name, ":", i+1), strings.TrimSpace(c.text[i])}); !slices.Contains(lines, line) && len(lines) < mostLines {
+		if line := (Line{fmt.Sprint(c.name, ":", i+1), strings.TrimSpace(c.text[i])}); !slices.Contains(lines, line) && len(lines) < maxLines {
 			lines = append(lines, line)
 		}
 	}
 	site := max(0, c.find(0, f.request.Host), c.find(0, f.request.HostHeader()))
-	if location := f.place().Enclosing("location"); location != nil {
+	if location := f.scope().Enclosing("location"); location != nil {
 		_, pattern := location.Pattern()
 		for at := c.find(site, pattern); at >= 0 && lines == nil; at = c.find(at+1, pattern) {
 			for i := at; i < c.endOfBlock(at); i++ {
-				if isSuspect(c.text[i]) {
+				if isRelated(c.text[i]) {
 					add(i)
 				}
 			}
 		}
 	}
 	for _, start := range []int{site, 0} {
-		if i := slices.IndexFunc(c.text[start:], isSuspect); i >= 0 && lines == nil && (name != "" || strings.HasPrefix(f.aspect, "limit_")) {
+		if i := slices.IndexFunc(c.text[start:], isRelated); i >= 0 && lines == nil && (name != "" || f.isOfLimit()) {
 			add(start + i)
 		}
 	}

@@ -74,16 +74,16 @@ func (c *comparison) keySteps(index int, s seed, isLimited bool) []step {
 // findLimits returns the seeds that both servers limit at a rate. With no burst, a limit refuses
 // the second request of a key.
 func (c *comparison) findLimits(ctx context.Context, rate sandbox.Rate, seeds []seed) (limited []seed, _ error) {
-	var steps, tour []step
-	tourist := c.plan.FreshClient()
+	var steps, sharedSteps []step
+	sharedClient := c.plan.FreshClient()
 	for i, s := range seeds {
 		isLimited := c.burstOf(s, rate) >= 0
 		steps = append(steps, c.keySteps(i, s, isLimited)...)
-		if isLimited { // one client at all of them shows which share a zone
-			tour = append(tour, step{s.WithClient(tourist), i, "a request after one to each earlier location", false})
+		if isLimited { // one client that visits every location shows which of them share a zone
+			sharedSteps = append(sharedSteps, step{s.WithClient(sharedClient), i, "a request after one to each earlier location", false})
 		}
 	}
-	steps = append(steps, tour...)
+	steps = append(steps, sharedSteps...)
 	var want, got []answer
 	traces, err := c.withCopies(ctx, sandbox.Limits{Rate: rate, NoBurst: true}, func(p pair) {
 		for part := range slices.Chunk(steps, 50) { // the two must keep pace, since the limits still drain a little
@@ -105,8 +105,8 @@ func (c *comparison) findLimits(ctx context.Context, rate sandbox.Rate, seeds []
 		case differs[st.seed]:
 		case want[i].status != got[i].status || len(want[i].received) != len(got[i].received):
 			differs[st.seed] = true
-			context := fmt.Sprintf("with only the limits of %s and no burst, %s gets ", rate, st.after)
-			m := mismatch{aspectLimitReq, context + want[i].summary(), context + got[i].summary()}
+			setting := fmt.Sprintf("with only the limits of %s and no burst, %s gets ", rate, st.after)
+			m := mismatch{aspectLimitReq, setting + want[i].summary(), setting + got[i].summary()}
 			c.found = append(c.found, finding{mismatch: m, request: st.Request, blocks: c.blocks(trace)})
 		case trace.Refused && st.repeats:
 			for _, m := range mismatches(st.Request, want[i], got[i]) {
@@ -134,7 +134,7 @@ func (c *comparison) burstOf(s seed, rate sandbox.Rate) int {
 // Bounds on one burst: all of its requests, and those that wait at one time.
 const (
 	largestBurst = 20_000
-	mostDelayed  = 1000
+	maxDelayed   = 1000
 )
 
 func (c *comparison) measureBursts(ctx context.Context, rate sandbox.Rate, seeds []seed) error {
@@ -143,10 +143,13 @@ func (c *comparison) measureBursts(ctx context.Context, rate sandbox.Rate, seeds
 	count := min(c.sizes.Bursts[rate], largestBurst) + 2
 	for len(seeds) > 0 {
 		_, err := c.withCopies(ctx, sandbox.Limits{Rate: rate}, func(p pair) {
-			// The slowest rate frees a place after a minute, so new copies take over well before that.
-			for start := time.Now(); len(seeds) > 0 && time.Since(start) < 20*time.Second && ctx.Err() == nil; seeds = seeds[1:] {
-				if delayed := c.measureBurst(p, rate, seeds[0], count); delayed && !c.hasOwnKeys(seeds[0]) {
-					start = time.Time{} // the two treat a delayed request whose client has left differently
+			// The slowest rate admits one more request after a minute, so new copies take over well before that.
+			for start := time.Now(); len(seeds) > 0 && time.Since(start) < 20*time.Second && ctx.Err() == nil; {
+				s := seeds[0]
+				seeds = seeds[1:]
+				delayed := c.measureBurst(p, rate, s, count)
+				if delayed && !c.hasOwnKeys(s) {
+					return // the two servers differ in what a delayed request costs once its client has left
 				}
 			}
 		})
@@ -195,20 +198,20 @@ type burst struct {
 	passed, refusals int
 }
 
-// hesitation is how long a request may go unanswered before the next is sent beside it.
-const hesitation = 100 * time.Millisecond
+// delayThreshold is how long a request may go unanswered before the next is sent beside it.
+const delayThreshold = 100 * time.Millisecond
 
 // sendBurst sends requests until one is refused. They go one at a time, so that nothing but the
 // limit is measured, until one waits.
 func sendBurst(server *client, r probe.Request, refusal answer, count int) *burst {
 	b := &burst{refusal: refusal}
 	server.backends.Expect(backend.Reply{})
-	for b.sent < count && !b.isRefused() && len(b.waiting) < mostDelayed {
+	for b.sent < count && !b.isRefused() && len(b.waiting) < maxDelayed {
 		conn := server.take(r)
 		if conn == nil {
 			break
 		}
-		conn.allow(time.Minute)
+		conn.setTimeout(time.Minute)
 		conn.send(r, unnumbered)
 		b.sent++
 		answered := make(chan bool, 1)
@@ -217,7 +220,7 @@ func sendBurst(server *client, r probe.Request, refusal answer, count int) *burs
 			b.count(server.restore(a, r))
 			answered <- reusable
 		}()
-		wait := hesitation
+		wait := delayThreshold
 		if b.delayed() > 1 {
 			wait = time.Millisecond
 		}
@@ -229,7 +232,7 @@ func sendBurst(server *client, r probe.Request, refusal answer, count int) *burs
 		}
 	}
 	if b.delayed() > 0 {
-		time.Sleep(hesitation)
+		time.Sleep(delayThreshold)
 	}
 	return b
 }

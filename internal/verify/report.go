@@ -56,10 +56,10 @@ func (c *comparison) report() *Report {
 		Requests: c.sent, Differences: []Difference{}, Documented: []Documented{}, NotReached: c.notReached(c.config.HTTP),
 		NotRun: append(append([]sandbox.Omission{}, c.nginxCopy.Omitted...), c.caddyCopy.Omitted...),
 	}
-	// Findings are one difference if they have the same values, or if they are alike and in one place.
+	// Findings are one difference if they have the same values, or if they are alike and in one scope.
 	type cause struct {
 		mismatch
-		place *nginxconf.Node
+		scope *nginxconf.Node
 	}
 	indexes := map[cause]int{}
 	caddyfile := readCaddyfile(c.Caddy.Name)
@@ -69,19 +69,19 @@ func (c *comparison) report() *Report {
 			report.countDocumented(f.documented)
 			continue
 		}
-		byValues, byPlace := cause{mismatch: f.mismatch}, cause{mismatch{aspect: f.aspect}, f.place()}
+		byValues, byScope := cause{mismatch: f.mismatch}, cause{mismatch{aspect: f.aspect}, f.scope()}
 		if f.aspect == aspectStatus {
-			byPlace.caddy, _, _ = strings.Cut(f.caddy, " ")
+			byScope.caddy, _, _ = strings.Cut(f.caddy, " ")
 		}
-		if f.aspect == aspectStatus && !f.request.Odd || strings.HasPrefix(f.aspect, "limit_") {
-			byValues.place = f.place() // the same status in two places has two causes
+		if f.aspect == aspectStatus && !f.request.Odd || f.isOfLimit() {
+			byValues.scope = f.scope() // the same status in two scopes has two causes
 		}
-		if f.aspect == aspectLimitReq { // and so have two rates
-			byPlace = byValues
+		if f.aspect == aspectLimitReq { // and each rate is a cause of its own
+			byScope = byValues
 		}
 		i, ok := indexes[byValues]
 		if !ok {
-			i, ok = indexes[byPlace]
+			i, ok = indexes[byScope]
 		}
 		if !ok {
 			i = len(report.Differences)
@@ -90,15 +90,15 @@ func (c *comparison) report() *Report {
 				Lines: append(c.nginxLines(f), caddyfile.lines(f)...),
 			})
 		}
-		indexes[byValues], indexes[byPlace] = i, i
+		indexes[byValues], indexes[byScope] = i, i
 		report.Differences[i].Requests++
 	}
 	return report
 }
 
-// rank puts decisions before details, and plain requests before odd ones.
+// rank puts statuses, backends and limits before details, and plain requests before odd ones.
 func rank(f finding) (n int) {
-	if f.aspect != aspectStatus && f.aspect != aspectBackend && !strings.HasPrefix(f.aspect, "limit_") {
+	if f.aspect != aspectStatus && f.aspect != aspectBackend && !f.isOfLimit() {
 		n += 2
 	}
 	if f.request.Odd {
@@ -175,8 +175,8 @@ func plural(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// mostListed bounds the unreached lines in the text. JSON has them all.
-const mostListed = 40
+// maxListed bounds the unreached lines in the text. JSON has them all.
+const maxListed = 40
 
 // String is the report as text.
 func (r *Report) String() string {
@@ -203,10 +203,10 @@ func (r *Report) String() string {
 		line("   %s: %s", omission.Where, omission.What)
 	}
 	heading(len(r.NotReached), "No request reached:")
-	for _, l := range r.NotReached[:min(len(r.NotReached), mostListed)] {
+	for _, l := range r.NotReached[:min(len(r.NotReached), maxListed)] {
 		line("   %s: %s", l.Where, l.Text)
 	}
-	if more := len(r.NotReached) - mostListed; more > 0 {
+	if more := len(r.NotReached) - maxListed; more > 0 {
 		line("   and %d more, which --json lists", more)
 	}
 	heading(len(r.Documented), "Documented differences:")

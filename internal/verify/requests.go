@@ -24,10 +24,11 @@ type finding struct {
 	documented string
 }
 
-// seed is a request with which limits are sought, and what nginx did with it under none.
+// seed is a request that is repeated to find and measure limits.
 type seed struct {
 	probe.Request
-	usual answer
+	// unlimited is what nginx answered with every limit lifted.
+	unlimited answer
 	// refused is what nginx answered once a limit refused it.
 	refused answer
 	blocks  []*nginxconf.Node
@@ -55,7 +56,7 @@ func (c *comparison) compareAnswers(ctx context.Context) (seeds []seed, _ error)
 			for i, r := range part {
 				observed[first+i] = observe(p, r, want[i], got[i])
 				if r.ForLimits {
-					seeds = append(seeds, seed{Request: r, usual: want[i], agreed: want[i].status == got[i].status})
+					seeds = append(seeds, seed{Request: r, unlimited: want[i], agreed: want[i].status == got[i].status})
 					seedNumbers = append(seedNumbers, first+i)
 				}
 			}
@@ -72,16 +73,17 @@ func (c *comparison) compareAnswers(ctx context.Context) (seeds []seed, _ error)
 	return seeds, err
 }
 
-// note keeps an observation, unless the location lacks a line in nginx's copy and so tells nothing.
+// note records an observation, unless nginx's copy omits one of the location's lines. The report
+// then lists that line as not run.
 func (c *comparison) note(o observation, blocks []*nginxconf.Node) {
 	// nginx leaves no trace in a location whose size limit or limit_except takes the request.
-	aim := o.request.Place
-	untraced := o.want.status == http.StatusRequestEntityTooLarge || aim.Own("limit_except") != nil
-	if untraced && len(blocks) == 1 && blocks[0] == aim.Enclosing("server") && blocks[0] != aim {
-		blocks = append(blocks, aim)
+	intended := o.request.Scope
+	untraced := o.want.status == http.StatusRequestEntityTooLarge || intended.Own("limit_except") != nil
+	if untraced && len(blocks) == 1 && blocks[0] == intended.Enclosing("server") && blocks[0] != intended {
+		blocks = append(blocks, intended)
 	}
 	f := finding{mismatch: o.mismatch, request: o.request, blocks: blocks}
-	o.place = f.place()
+	o.scope = f.scope()
 	f.documented = documentedAs(o)
 	if o.isLimited {
 		f.aspect += ofRefusal
@@ -89,7 +91,7 @@ func (c *comparison) note(o observation, blocks []*nginxconf.Node) {
 	isOmitted := func(line *nginxconf.Node) bool {
 		return slices.Contains(c.nginxCopy.Omitted, sandbox.Omission{Where: line.At.String(), What: line.Name})
 	}
-	if o.place.Name == "server" || !slices.ContainsFunc(o.place.Children, isOmitted) {
+	if o.scope.Name == "server" || !slices.ContainsFunc(o.scope.Children, isOmitted) {
 		c.found = append(c.found, f)
 	}
 }
@@ -129,25 +131,30 @@ func observe(p pair, r probe.Request, want, got answer) (list []observation) {
 	if isDelayed() {
 		found = append(found, mismatch{aspectDelay, want.took.Round(100 * time.Millisecond).String(), got.took.Round(100 * time.Millisecond).String()})
 	}
-	var again map[string]string
+	var secondAnswer map[string]string
 	for _, m := range found {
-		o := observation{mismatch: m, request: r, want: want, got: got, place: r.Place}
+		o := observation{mismatch: m, request: r, want: want, got: got, scope: r.Scope}
 		if r.Odd && want.status == http.StatusBadRequest && !isRefusal(got) {
 			plain := p.nginx.do(plainForm(r), unnumbered)
 			o.plainFormAgrees = plain.status/100 == got.status/100 && plain.content() == got.content()
 		}
-		if documentedAs(o) == "" && m.nginx != "" && m.caddy != "" && m.aspect != aspectStatus && m.aspect != aspectDelay && strings.ContainsAny(m.nginx, "0123456789") {
-			if again == nil {
+		if documentedAs(o) == "" && m.mayVary() {
+			if secondAnswer == nil {
 				time.Sleep(2 * time.Millisecond) // for $msec to move on
-				again = p.nginx.do(r, unnumbered).aspects(r)
+				secondAnswer = p.nginx.do(r, unnumbered).aspects(r)
 			}
-			if again[m.aspect] != m.nginx {
+			if secondAnswer[m.aspect] != m.nginx {
 				continue
 			}
 		}
 		list = append(list, o)
 	}
 	return list
+}
+
+// mayVary reports whether the values could be a time or an ID, which is new for each request.
+func (m mismatch) mayVary() bool {
+	return m.caddy != "" && m.aspect != aspectStatus && m.aspect != aspectDelay && strings.ContainsAny(m.nginx, "0123456789")
 }
 
 // plainForm returns a malformed request as Caddy reads it.

@@ -19,24 +19,24 @@ import (
 const (
 	// stalledSize is more than the sockets between a server and its client can hold.
 	stalledSize = 4 << 20
-	// mostConnections and mostBytes bound the limit_conn and the limit_rate that are measured.
-	mostConnections = 500
-	mostBytes       = 64 << 20
+	// maxConnections and maxBytes bound the limit_conn and the limit_rate that are measured.
+	maxConnections = 500
+	maxBytes       = 64 << 20
 	// downloadTime is how long a download runs. nginx sends in steps of a second, so it ends between two.
 	downloadTime = 2500 * time.Millisecond
 )
 
-// compareTransfers compares limit_conn and limit_rate, at the places where an answer can be made
+// compareTransfers compares limit_conn and limit_rate, at the scopes where an answer can be made
 // to last: those that serve a file or have a backend.
 func (c *comparison) compareTransfers(ctx context.Context, seeds []seed) error {
 	if c.sizes.Speed == 0 && c.sizes.Connections == nil {
 		return nil
 	}
-	size := min(mostBytes, max(stalledSize, c.sizes.FreeBytes+10*c.sizes.Speed))
-	var lasting []seed
+	size := min(maxBytes, max(stalledSize, c.sizes.FreeBytes+10*c.sizes.Speed))
+	var holdable []seed
 	for _, s := range seeds {
-		file, isFile := strings.CutPrefix(s.usual.content(), sandbox.FileMark)
-		if !s.agreed || s.blocks == nil || s.Method != "GET" || s.usual.status != http.StatusOK || !isFile && s.usual.content() != backend.Body {
+		file, isFile := strings.CutPrefix(s.unlimited.content(), sandbox.FileMark)
+		if !s.agreed || s.blocks == nil || s.Method != "GET" || s.unlimited.status != http.StatusOK || !isFile && s.unlimited.content() != backend.Body {
 			continue
 		}
 		if isFile {
@@ -44,11 +44,11 @@ func (c *comparison) compareTransfers(ctx context.Context, seeds []seed) error {
 				return err
 			}
 		}
-		lasting = append(lasting, s)
+		holdable = append(holdable, s)
 	}
 	if c.sizes.Connections != nil {
 		c.progress("Comparing limit_conn")
-		if _, err := c.withCopies(ctx, sandbox.Limits{Connections: true}, func(p pair) { c.compareConnections(p, lasting) }); err != nil {
+		if _, err := c.withCopies(ctx, sandbox.Limits{Connections: true}, func(p pair) { c.compareConnections(p, holdable) }); err != nil {
 			return err
 		}
 	}
@@ -56,24 +56,24 @@ func (c *comparison) compareTransfers(ctx context.Context, seeds []seed) error {
 		return nil
 	}
 	c.progress("Comparing limit_rate")
-	_, err := c.withCopies(ctx, sandbox.Limits{}, func(p pair) { c.compareSpeeds(p, onePerRoute(lasting), size) })
+	_, err := c.withCopies(ctx, sandbox.Limits{}, func(p pair) { c.compareSpeeds(p, onePerRoute(holdable), size) })
 	return err
 }
 
 func (c *comparison) compareConnections(p pair, seeds []seed) {
 	// A seed that was made for a key's table may be exempt where the plain one is not.
-	forTables := slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return s.For == s.Place.At || s.inForce("limit_conn") == nil })
+	forTables := slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return s.For == s.Scope.At || s.inForce("limit_conn") == nil })
 	measured := map[string]bool{}
 	for _, s := range append(onePerRoute(seeds), forTables[:min(len(forTables), 30)]...) {
 		lines := s.inForce("limit_conn")
-		// Where nginx has no limit, only a small one of Caddy's is sought.
+		// Where nginx has no limit, only a small limit in Caddy is looked for.
 		count := 1 + min(slices.Max(c.sizes.Connections), 32)
 		for _, line := range lines {
-			count = max(count, 1+min(int(nginxconf.ParseSize(line.Arg(1))), mostConnections))
+			count = max(count, 1+min(int(nginxconf.ParseSize(line.Arg(1))), maxConnections))
 		}
 		requests := slices.Repeat([]probe.Request{s.Request}, count)
 		c.compareHeld(p, s, "one client", requests)
-		if key := fmt.Sprint(lines); lines != nil && !measured[key] && !s.FixedClient && s.Place.Inherited("allow", "deny") == nil {
+		if key := fmt.Sprint(lines); lines != nil && !measured[key] && !s.FixedClient && s.Scope.Inherited("allow", "deny") == nil {
 			measured[key] = true
 			for i := range requests {
 				requests[i] = s.WithClient(c.plan.FreshClient())
@@ -90,7 +90,8 @@ func (c *comparison) compareHeld(p pair, s seed, who string, requests []probe.Re
 	for try := range 3 {
 		time.Sleep(time.Duration(try) * 300 * time.Millisecond)
 		c.sent += len(requests)
-		if want, got = both(p, func(server *client) string { return hold(server, requests, s.usual.content() == backend.Body) }); want == got {
+		want, got = both(p, func(server *client) string { return hold(server, requests, s.unlimited.content() == backend.Body) })
+		if want == got {
 			return
 		}
 	}
@@ -110,7 +111,7 @@ func hold(server *client, requests []probe.Request, atBackend bool) string {
 	defer func() {
 		close(release)
 		if atBackend {
-			readers.Wait() // an answer that has come has given back its place
+			readers.Wait() // an answer that has come has given back its slot
 		}
 		for _, conn := range open {
 			conn.close()
@@ -191,7 +192,7 @@ func download(server *client, r probe.Request, enough int64) int64 {
 	if response == nil {
 		return 0
 	}
-	conn.allow(downloadTime)
+	conn.setTimeout(downloadTime)
 	n, _ := io.CopyN(io.Discard, response.Body, enough) // the deadline is the expected end
 	return n
 }

@@ -148,7 +148,7 @@ func both[T any](p pair, f func(*client) T) (want, got T) {
 }
 
 // withCopies starts both copies with the given limits, calls use, and stops them. It returns
-// nginx's account of the numbered requests.
+// nginx's traces of the numbered requests.
 func (c *comparison) withCopies(ctx context.Context, limits sandbox.Limits, use func(pair)) (map[int]nginxcopy.Trace, error) {
 	nginx, err := c.nginxCopy.Start(ctx, limits)
 	if err != nil {
@@ -161,11 +161,11 @@ func (c *comparison) withCopies(ctx context.Context, limits sandbox.Limits, use 
 	}
 	defer caddy.Stop()
 	interrupted := ctx.Err
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
 	p := pair{
-		nginx: &client{ctx: ctx, giveUp: giveUp, folder: c.folder, backends: c.nginxBackends, addr: func(r probe.Request) string { return nginx.Addr(r.Socket.Addr, r.Forwarded) }},
-		caddy: &client{ctx: ctx, giveUp: giveUp, folder: c.folder, backends: c.caddyBackends, addr: func(probe.Request) string { return caddy.Addr }, isCaddy: true},
+		nginx: &client{ctx: ctx, abort: abort, folder: c.folder, backends: c.nginxBackends, addr: func(r probe.Request) string { return nginx.Addr(r.Socket.Addr, r.Forwarded) }},
+		caddy: &client{ctx: ctx, abort: abort, folder: c.folder, backends: c.caddyBackends, addr: func(probe.Request) string { return caddy.Addr }, isCaddy: true},
 	}
 	use(p)
 	p.nginx.closeIdle()

@@ -152,7 +152,7 @@ func (s *Set) Received() (list []Received) {
 	return list
 }
 
-// Restore puts the real upstreams' names for the stand-ins' addresses in text.
+// Restore replaces the stand-ins' addresses in text with the real upstreams' names.
 func (s *Set) Restore(text string) string {
 	if !strings.Contains(text, "127.0.0.1:") {
 		return text

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/verify/backend"
@@ -32,14 +33,14 @@ type Copy struct {
 	// Sizes are the config's largest limits.
 	Sizes sandbox.Sizes
 
-	source        Source
-	name, workDir string
-	echoed        []string
-	folder        *sandbox.Folder
-	backends      *backend.Set
+	source   Source
+	workDir  string
+	echoed   []string
+	folder   *sandbox.Folder
+	backends *backend.Set
 }
 
-// findings are what a rewriter learns on its way.
+// findings are what a rewriter collects from a config.
 type findings struct {
 	omitted  []sandbox.Omission
 	sizes    sandbox.Sizes
@@ -53,7 +54,7 @@ func New(source Source, echoed []string, folder *sandbox.Folder, backends *backe
 	if err != nil {
 		return nil, err
 	}
-	c := &Copy{source: source, name: source.Name, workDir: workDir, echoed: echoed, folder: folder, backends: backends}
+	c := &Copy{source: source, workDir: workDir, echoed: echoed, folder: folder, backends: backends}
 	_, found, err := c.rewrite(sandbox.Limits{})
 	c.Omitted, c.Sizes = found.omitted, found.sizes
 	return c, err
@@ -64,7 +65,7 @@ func (c *Copy) rewrite(limits sandbox.Limits) ([]byte, findings, error) {
 	decoder := json.NewDecoder(bytes.NewReader(c.source.JSON))
 	decoder.UseNumber()
 	if err := decoder.Decode(&original); err != nil {
-		return nil, findings{}, fmt.Errorf("%s: %w", c.name, err)
+		return nil, findings{}, fmt.Errorf("%s: %w", c.source.Name, err)
 	}
 	w := &rewriter{Copy: c, limits: limits, rates: map[string]sandbox.Rate{}}
 	config := w.config(original)
@@ -106,10 +107,10 @@ func (c *Copy) Start(ctx context.Context, limits sandbox.Limits) (*Server, error
 		}
 	}
 	env = append(env, "XDG_DATA_HOME="+data, "XDG_CONFIG_HOME="+data)
-	command := append(append([]string{}, c.source.Command...), path)
+	command := append(slices.Clone(c.source.Command), path)
 	process, err := c.folder.Start(ctx, addrFile(path), env, command[0], command[1:]...)
 	if err != nil {
-		return nil, fmt.Errorf("%s does not load: %w", c.name, err)
+		return nil, fmt.Errorf("%s does not load: %w", c.source.Name, err)
 	}
 	addr, err := os.ReadFile(addrFile(path))
 	if err != nil {

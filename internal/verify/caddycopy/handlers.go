@@ -67,7 +67,7 @@ func (w *rewriter) fileServer(h object) {
 	}
 }
 
-// proxy puts one stand-in for all of a proxy's upstreams.
+// proxy replaces all of a proxy's upstreams with one stand-in.
 func (w *rewriter) proxy(h object) {
 	w.only(h, proxyFields, "the reverse_proxy option")
 	w.responseRoutes(h)
@@ -102,8 +102,7 @@ func (w *rewriter) transport(holder object) {
 		if transport["tls"] != nil {
 			transport["tls"] = object{"insecure_skip_verify": true}
 		}
-		filtered := slices.DeleteFunc(items(transport, "versions"), func(version any) bool { return version == "3" })
-		transport["versions"] = filtered
+		transport["versions"] = slices.DeleteFunc(items(transport, "versions"), func(version any) bool { return version == "3" })
 	case "fastcgi":
 		w.only(transport, fastCGIFields, "the fastcgi transport's option")
 		w.moveRoot(transport)
@@ -136,6 +135,9 @@ func (w *rewriter) authentication(h object) bool {
 		}
 	}
 	basic := child(child(h, "providers"), "http_basic")
+	if basic == nil {
+		return true // with no provider, Caddy admits nobody
+	}
 	w.only(basic, fields{kept: "accounts realm hash_cache", ignored: "hash"}, "the basic_auth option")
 	basic["hash"] = object{"algorithm": "argon2id"}
 	for _, account := range children(basic, "accounts") {

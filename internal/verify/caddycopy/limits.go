@@ -64,7 +64,7 @@ func (w *rewriter) rule(rule object) bool {
 			w.rates[text(child(rule, kind), "zone")] = w.zone(zone)
 		}
 	}
-	if req := child(rule, "limit_req"); req != nil {
+	if child(rule, "limit_req") != nil {
 		w.found.requests = append(w.found.requests, rule)
 	}
 	if conn := child(rule, "limit_conn"); conn != nil {

@@ -10,7 +10,7 @@ var plainHandlers = strings.Fields(`
 	static_response timeouts metrics limits_dashboard reroute reroute_point nginx_files nginx_rewrite nginx_upstream
 `)
 
-// ignoredHandlers are left out without a word, since they change no answer.
+// ignoredHandlers are left out silently, since they change no answer.
 var ignoredHandlers = strings.Fields(`log_append push tracing`)
 
 // plainMatchers run as written.

@@ -67,14 +67,14 @@ type rewriter struct {
 }
 
 func (w *rewriter) omit(where, what string) {
-	omission := sandbox.Omission{Where: cmp.Or(where, w.name), What: what}
+	omission := sandbox.Omission{Where: cmp.Or(where, w.source.Name), What: what}
 	if !slices.Contains(w.found.omitted, omission) {
 		w.found.omitted = append(w.found.omitted, omission)
 	}
 }
 
-// only deletes the fields that are not kept, and reports whether none was an omission. Go matches JSON's names in any letter case, so a
-// field in another case must go too.
+// only deletes the fields that are not kept, and reports whether all of those were safe to ignore.
+// Go matches JSON's names in any letter case, so a field in another case must go too.
 func (w *rewriter) only(o object, f fields, kind string) (whole bool) {
 	whole = true
 	for _, name := range slices.Sorted(maps.Keys(o)) {

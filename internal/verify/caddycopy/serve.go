@@ -44,7 +44,7 @@ func Serve(configFile string) error {
 		_, _ = io.Copy(io.Discard, os.Stdin) // any end of it means that verify has gone
 		os.Exit(0)
 	}()
-	var listeners switchboard
+	var listeners listenerTable
 	caddy.RegisterNetwork(network, listeners.listen)
 	if err := caddy.Load(config, true); err != nil {
 		return err
@@ -65,10 +65,10 @@ func Serve(configFile string) error {
 	}
 }
 
-// switchboard holds the listeners by address. One on all addresses has the zero netip.Addr.
-type switchboard struct{ queues sync.Map }
+// listenerTable holds the listeners by address. One on all addresses has the zero netip.Addr.
+type listenerTable struct{ queues sync.Map }
 
-func (s *switchboard) listen(_ context.Context, _, host, portRange string, portOffset uint, _ net.ListenConfig) (any, error) {
+func (s *listenerTable) listen(_ context.Context, _, host, portRange string, portOffset uint, _ net.ListenConfig) (any, error) {
 	var first uint
 	if _, err := fmt.Sscanf(portRange, "%d", &first); err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func (s *switchboard) listen(_ context.Context, _, host, portRange string, portO
 	return queue, nil
 }
 
-func (s *switchboard) connect(conn *net.TCPConn) {
+func (s *listenerTable) connect(conn *net.TCPConn) {
 	reader := bufio.NewReader(conn)
 	line, _ := reader.ReadString('\n')
 	var family, client, server string

@@ -1,5 +1,8 @@
 // Package nginxconf holds an nginx configuration as a tree, and answers the questions that verify
 // asks of it: what a block inherits, where a server listens, and which variables a line reads.
+//
+// It reads files with migrate's package source, but does not use migrate's model. A mistake in that
+// model would otherwise shape both the Caddyfile and the requests that check it.
 package nginxconf
 
 import (
@@ -10,7 +13,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-// Node is a statement in its place. Only http, server, location, if and limit_except have children.
+// Node is a statement in the tree. Only http, server, location, if and limit_except have children.
 type Node struct {
 	nginx.Statement
 	// ID is the node's index in Config.Nodes.

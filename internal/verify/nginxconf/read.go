@@ -44,7 +44,7 @@ func withUsualTypes(statements []nginx.Statement) []nginx.Statement {
 }
 
 // complete leaves only statements that nginx can read. Where a stock file is missing, package source
-// has a word for it, and the installed nginx has the file.
+// leaves a marker, which is replaced here with the installed nginx's file.
 func complete(statements []nginx.Statement, stockDir string) ([]nginx.Statement, error) {
 	out := make([]nginx.Statement, 0, len(statements))
 	for _, s := range statements {

@@ -6,8 +6,9 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/caddylimits/caddy-limits/internal/config"
 )
 
 // Socket is an address on which nginx listens.
@@ -65,9 +66,10 @@ func ParseRange(text string) (netip.Prefix, bool) {
 
 // ParseSize reads a size such as 50k. It returns 0 for anything else.
 func ParseSize(text string) int64 {
-	digits := strings.TrimRight(text, "kKmMgG")
-	n, _ := strconv.ParseInt(digits, 10, 64)
-	return n << map[string]int{"k": 10, "m": 20, "g": 30}[strings.ToLower(text[len(digits):])]
+	if size, ok := config.Size(text); ok {
+		return size
+	}
+	return 0
 }
 
 // VariablePattern finds a variable. Its name is in the first or the second group.

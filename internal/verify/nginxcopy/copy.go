@@ -67,13 +67,13 @@ func (c *Copy) AddSizes(sizes *sandbox.Sizes) {
 // Server is a running copy.
 type Server struct {
 	*sandbox.Process
-	ports map[entrance]int
+	ports map[listenerKey]int
 	trace string
 }
 
 var (
 	unknownVariable = regexp.MustCompile(`unknown "(\w+)" variable`)
-	complaint       = regexp.MustCompile(`(?m)\[emerg\] (?:\d+#\d+: )?(.*?)(?: in .*/` + confFile + `:(\d+))?$`)
+	startError      = regexp.MustCompile(`(?m)\[emerg\] (?:\d+#\d+: )?(.*?)(?: in .*/` + confFile + `:(\d+))?$`)
 )
 
 // Start runs a copy with the given limits in force.
@@ -110,7 +110,7 @@ func (c *Copy) start(ctx context.Context, limits sandbox.Limits) (*Server, error
 }
 
 func (c *Copy) write(limits sandbox.Limits) (*writer, error) {
-	w := &writer{Copy: c, limits: limits, ports: map[entrance]int{}}
+	w := &writer{Copy: c, limits: limits, ports: map[listenerKey]int{}}
 	w.whole()
 	for _, ln := range w.reserved {
 		ln.Close()
@@ -124,7 +124,7 @@ func (c *Copy) write(limits sandbox.Limits) (*writer, error) {
 
 // explain turns nginx's complaint about the copy into one about the original's line.
 func (w *writer) explain(err error) error {
-	match := complaint.FindStringSubmatch(err.Error())
+	match := startError.FindStringSubmatch(err.Error())
 	if match == nil {
 		return fmt.Errorf("nginx does not start: %w", err)
 	}
@@ -137,10 +137,10 @@ func (w *writer) explain(err error) error {
 // Addr returns where the copy takes the requests for one of the configuration's addresses.
 // forwarded asks for the servers that believe a proxy's header.
 func (s *Server) Addr(addr netip.AddrPort, forwarded bool) string {
-	return fmt.Sprint("127.0.0.1:", s.ports[entrance{addr, forwarded}])
+	return fmt.Sprint("127.0.0.1:", s.ports[listenerKey{addr, forwarded}])
 }
 
-// Trace is nginx's own account of a request.
+// Trace is what nginx logged of a request.
 type Trace struct {
 	// Blocks are the IDs of the server, locations and ifs that it entered, in order.
 	Blocks []int

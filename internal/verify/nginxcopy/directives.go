@@ -58,7 +58,7 @@ const (
 	geoIP2      = "geoip2"
 )
 
-// ignored directives are left out without a word, since they bear on nothing that verify compares:
+// ignored directives are left out silently, since they affect nothing that verify compares:
 // logs, caches, buffers, time-outs, compression, TLS and the process itself.
 var ignored = regexp.MustCompile(`^(` + strings.Join(strings.Fields(`
 	access_log error_log log_\w+ open_log_file_cache rewrite_log uninitialized_variable_warn limit_\w+_log_level

@@ -14,8 +14,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify/nginxconf"
 )
 
-// An entrance is one of the configuration's addresses, for one of a server's two copies.
-type entrance struct {
+// A listenerKey is one of the configuration's addresses, for one of a server's two copies.
+type listenerKey struct {
 	addr      netip.AddrPort
 	forwarded bool
 }
@@ -33,11 +33,10 @@ func (w *writer) server(n *nginxconf.Node) {
 		return // with no listen line, nginx would take port 80
 	}
 	w.serverCopy(n)
-	for range w.config.HTTP.All("set_real_ip_from") {
+	if slices.ContainsFunc(w.config.Nodes, func(line *nginxconf.Node) bool { return line.Name == "set_real_ip_from" }) {
 		w.forwarded = true
 		w.serverCopy(n)
 		w.forwarded = false
-		break
 	}
 }
 
@@ -67,7 +66,7 @@ func (w *writer) serverCopy(n *nginxconf.Node) {
 }
 
 func (w *writer) listen(server *nginxconf.Node, socket nginxconf.Socket) {
-	at := entrance{socket.Addr, w.forwarded}
+	at := listenerKey{socket.Addr, w.forwarded}
 	var options []string
 	if w.ports[at] == 0 {
 		w.ports[at] = w.freePort()
@@ -109,7 +108,7 @@ func withPort(address, port string) string {
 	return address
 }
 
-// upstream puts one stand-in for a whole group, since the two servers need not pick the same member.
+// upstream replaces a whole group with one stand-in, since the two servers need not pick the same member.
 func (w *writer) upstream(n *nginxconf.Node) {
 	w.open("upstream", n.Arg(0))
 	w.line("server", w.standIn(groupName(n)))
@@ -175,10 +174,11 @@ func (w *writer) variablePass(n *nginxconf.Node) {
 	w.line(n.Name, result)
 }
 
-// tellChosenUpstream adds a header wherever a list of them begins, so that inheritance stays as it was.
-func (w *writer) tellChosenUpstream(block *nginxconf.Node) {
+// addUpstreamHeader tells the stand-in which upstream a variable chose. The header is added only to
+// blocks that have proxy_set_header lines, since one such line stops the outer ones being inherited.
+func (w *writer) addUpstreamHeader(block *nginxconf.Node) {
 	if block.Name == "http" {
-		// The group defines the variable even if no proxy_pass needs it.
+		// This regex defines the variable even if no proxy_pass needs it.
 		w.verbatim(nginx.Statement{Name: "map", Args: []string{"", "$verify_unused"}, Block: []nginx.Statement{{Name: "~(?<verify_upstream>.)", Args: []string{""}}}})
 	}
 	if block.Name == "http" || block.Own("proxy_set_header") != nil {

@@ -19,7 +19,7 @@ type writer struct {
 	limits sandbox.Limits
 	// forwarded is set while the second copy of a server is written. See server.
 	forwarded bool
-	ports     map[entrance]int
+	ports     map[listenerKey]int
 	reserved  []net.Listener
 
 	text    strings.Builder
@@ -31,13 +31,13 @@ type writer struct {
 	err     error
 }
 
-// The client's connection carries its own addresses in a PROXY header.
+// renamed has the variables whose real values reach the copy only in the PROXY header.
 var renamed = map[string]string{
 	"server_port": "proxy_protocol_server_port", "server_addr": "proxy_protocol_server_addr",
 	"realip_remote_addr": "proxy_protocol_addr", "realip_remote_port": "proxy_protocol_port",
 }
 
-// quote is used on every word, so that nginx reads the very words that were checked.
+// quote is used on every word, so that nginx reads exactly the words that were checked.
 func quote(word string) string {
 	if strings.Contains(word, "$") {
 		word = nginxconf.VariablePattern.ReplaceAllStringFunc(word, func(variable string) string {
@@ -141,7 +141,7 @@ func (w *writer) children(block *nginxconf.Node) {
 	if block.Name != "http" && block.Name != "limit_except" {
 		w.line("set", "$verify_blocks", "$verify_blocks "+strconv.Itoa(block.ID))
 	}
-	w.tellChosenUpstream(block)
+	w.addUpstreamHeader(block)
 	for _, n := range block.Children {
 		w.at = n.At
 		if n.Block != nil {

@@ -10,10 +10,11 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify/sandbox"
 )
 
-var stranger = netip.MustParseAddr("198.51.100.77")
+// unlistedClient is a client that no access list is likely to name.
+var unlistedClient = netip.MustParseAddr("198.51.100.77")
 
-// mostEntries bounds the lines of one access list or table for which requests are made.
-const mostEntries = 20_000
+// maxEntries bounds the lines of one access list or table for which requests are made.
+const maxEntries = 20_000
 
 // span reads an address, a CIDR range, or a geo's first-last range.
 func span(text string) (first, last netip.Addr, ok bool) {
@@ -53,10 +54,10 @@ func contains(line *nginxconf.Node, addr netip.Addr) bool {
 	return line.Arg(0) == "all" || prefix.Contains(addr)
 }
 
-// admitted gives a request an address and a password that its place accepts, if there are any.
+// admitted gives a request an address and a password that its scope accepts, if there are any.
 func (p *Plan) admitted(r Request) Request {
-	rules := r.Place.Inherited("allow", "deny")
-	candidates := []netip.Addr{stranger}
+	rules := r.Scope.Inherited("allow", "deny")
+	candidates := []netip.Addr{unlistedClient}
 	for _, rule := range rules {
 		if rule.Name == "allow" && len(candidates) < 50 {
 			candidates = append(candidates, edges(rule.Arg(0), false)...)
@@ -66,11 +67,11 @@ func (p *Plan) admitted(r Request) Request {
 		i := slices.IndexFunc(rules, func(rule *nginxconf.Node) bool { return contains(rule, addr) })
 		return i < 0 || rules[i].Name == "allow"
 	}))]
-	if users := p.users(r.Place); users != nil {
+	if users := p.users(r.Scope); users != nil {
 		r = r.withUser(users[0], sandbox.Password)
 	}
-	if r.Socket.ProxyProtocol && realIPHeader(r.Place) == "proxy_protocol" {
-		r.Balancer = trustedProxy(r.Place)
+	if r.Socket.ProxyProtocol && realIPHeader(r.Scope) == "proxy_protocol" {
+		r.Balancer = trustedProxy(r.Scope)
 	}
 	return r
 }
@@ -79,50 +80,50 @@ func (r Request) withUser(user, password string) Request {
 	return r.WithHeader("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
 }
 
-func (p *Plan) users(place *nginxconf.Node) []string {
-	file := place.Inherited("auth_basic_user_file")
-	if file == nil || place.Value("auth_basic", "off") == "off" {
+func (p *Plan) users(scope *nginxconf.Node) []string {
+	file := scope.Inherited("auth_basic_user_file")
+	if file == nil || scope.Value("auth_basic", "off") == "off" {
 		return nil
 	}
 	users, _ := sandbox.Users(p.config.Resolve(file[0].Arg(0))) // with no file, nginx admits nobody
 	return users
 }
 
-func (p *Plan) passwords(usual Request) {
-	users := p.users(usual.Place)
-	for _, user := range thin(users, 20) {
-		p.add(usual.withUser(user, sandbox.Password))
+func (p *Plan) passwords(base Request) {
+	users := p.users(base.Scope)
+	for _, user := range pickEvenly(users, 20) {
+		p.add(base.withUser(user, sandbox.Password))
 	}
 	if users != nil {
-		p.add(usual.withUser(users[0], "wrong"))
+		p.add(base.withUser(users[0], "wrong"))
 	}
-	for _, r := range []Request{usual, usual.WithClient(stranger)} {
+	for _, r := range []Request{base, base.WithClient(unlistedClient)} {
 		p.add(r, r.WithHeader("Authorization", ""))
 	}
 }
 
-// accessLists tries both sides of both edges of each range, at every place where a short list
+// accessLists tries both sides of both edges of each range, at every scope where a short list
 // applies and at the first for a long one.
 func (p *Plan) accessLists(server *nginxconf.Node) {
 	tried := map[*nginxconf.Node]bool{}
-	try := func(usual Request, rules []*nginxconf.Node) {
+	try := func(base Request, rules []*nginxconf.Node) {
 		if rules == nil {
 			return
 		}
 		if len(rules) > 20 && tried[rules[0]] {
-			rules = thin(rules, 5)
+			rules = pickEvenly(rules, 5)
 		}
 		tried[rules[0]] = true
-		for _, rule := range thin(rules, mostEntries) {
-			r := usual
+		for _, rule := range pickEvenly(rules, maxEntries) {
+			r := base
 			r.For, r.FixedClient = rule.At, true
 			clients := edges(rule.Arg(0), true)
 			if rule.Arg(0) == "all" {
-				clients = []netip.Addr{stranger, netip.MustParseAddr("2001:db8:ffff::77")}
+				clients = []netip.Addr{unlistedClient, netip.MustParseAddr("2001:db8:ffff::77")}
 			}
 			for _, client := range clients {
 				p.add(r.WithClient(client))
-				if r.Place.Value("satisfy", "all") == "any" {
+				if r.Scope.Value("satisfy", "all") == "any" {
 					p.add(r.WithClient(client).WithHeader("Authorization", ""))
 				}
 				if forwarded, ok := throughProxy(r.WithClient(client)); ok && len(rules) <= 20 {
@@ -131,11 +132,11 @@ func (p *Plan) accessLists(server *nginxconf.Node) {
 			}
 		}
 	}
-	for _, place := range slices.Backward(places(server)) { // the server's own request may land in any location
-		if usual, ok := p.usual[place]; ok {
-			try(usual, place.Inherited("allow", "deny"))
-			for _, except := range place.Own("limit_except") {
-				try(usual.withMethod(methodOutside(except)), except.Own("allow", "deny"))
+	for _, scope := range slices.Backward(scopes(server)) { // the server's own request may land in any location
+		if base, ok := p.base[scope]; ok {
+			try(base, scope.Inherited("allow", "deny"))
+			for _, except := range scope.Own("limit_except") {
+				try(base.withMethod(methodOutside(except)), except.Own("allow", "deny"))
 			}
 		}
 	}
@@ -150,10 +151,10 @@ func methodOutside(except *nginxconf.Node) string {
 	return "MKCOL"
 }
 
-func realIPHeader(place *nginxconf.Node) string { return place.Value("real_ip_header", "X-Real-IP") }
+func realIPHeader(scope *nginxconf.Node) string { return scope.Value("real_ip_header", "X-Real-IP") }
 
-func trustedProxy(place *nginxconf.Node) netip.Addr {
-	for _, line := range place.Inherited("set_real_ip_from") {
+func trustedProxy(scope *nginxconf.Node) netip.Addr {
+	for _, line := range scope.Inherited("set_real_ip_from") {
 		if inside := edges(line.Arg(0), false); len(inside) > 0 {
 			return inside[0]
 		}
@@ -161,13 +162,13 @@ func trustedProxy(place *nginxconf.Node) netip.Addr {
 	return netip.Addr{}
 }
 
-func isTrusted(place *nginxconf.Node, addr netip.Addr) bool {
-	return slices.ContainsFunc(place.Inherited("set_real_ip_from"), func(line *nginxconf.Node) bool { return contains(line, addr) })
+func isTrusted(scope *nginxconf.Node, addr netip.Addr) bool {
+	return slices.ContainsFunc(scope.Inherited("set_real_ip_from"), func(line *nginxconf.Node) bool { return contains(line, addr) })
 }
 
 // throughProxy returns the request as a trusted proxy would forward it.
 func throughProxy(r Request) (_ Request, ok bool) {
-	proxy, header := trustedProxy(r.Place), realIPHeader(r.Place)
+	proxy, header := trustedProxy(r.Scope), realIPHeader(r.Scope)
 	if !proxy.IsValid() || header == "proxy_protocol" {
 		return r, false
 	}
@@ -176,23 +177,23 @@ func throughProxy(r Request) (_ Request, ok bool) {
 	return r, true
 }
 
-// trustedProxies has the addresses at the edges of each trusted range name a client. It does so at
-// a few places where the address can show.
+// trustedProxies sends a forwarded address from the edges of each trusted range. It does so at
+// a few scopes where the client's address affects the answer.
 func (p *Plan) trustedProxies(server *nginxconf.Node) {
-	telling := slices.DeleteFunc(places(server), func(place *nginxconf.Node) bool {
-		_, ok := p.usual[place]
-		return !ok || place != server && place.Own("allow", "deny", "proxy_pass", "fastcgi_pass", "set_real_ip_from", "real_ip_header") == nil
+	relevant := slices.DeleteFunc(scopes(server), func(scope *nginxconf.Node) bool {
+		_, ok := p.base[scope]
+		return !ok || scope != server && scope.Own("allow", "deny", "proxy_pass", "fastcgi_pass", "set_real_ip_from", "real_ip_header") == nil
 	})
-	for _, place := range thin(telling, 6) {
-		usual, ok := throughProxy(p.usual[place])
+	for _, scope := range pickEvenly(relevant, 6) {
+		base, ok := throughProxy(p.base[scope])
 		if !ok {
 			continue
 		}
-		header := realIPHeader(place)
-		p.add(usual.WithHeader(header, "203.0.113.9, "+usual.Get(header)))
-		for _, line := range thin(place.Inherited("set_real_ip_from"), 50) {
+		header := realIPHeader(scope)
+		p.add(base.WithHeader(header, "203.0.113.9, "+base.Get(header)))
+		for _, line := range pickEvenly(scope.Inherited("set_real_ip_from"), 50) {
 			for _, peer := range edges(line.Arg(0), true) {
-				r := usual
+				r := base
 				r.Client, r.For = peer, line.At
 				p.add(r)
 			}

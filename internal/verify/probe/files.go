@@ -12,10 +12,10 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/verify/nginxconf"
 )
 
-// fileFor returns the real path that a place serves a request's path from, or "" if it cannot tell.
-func (p *Plan) fileFor(place *nginxconf.Node, requested, host string) string {
+// fileFor returns the real path that a scope serves a request's path from, or "" if it cannot tell.
+func (p *Plan) fileFor(scope *nginxconf.Node, requested, host string) string {
 	root := p.defaultRoot
-	if lines := place.Inherited("root", "alias"); lines != nil {
+	if lines := scope.Inherited("root", "alias"); lines != nil {
 		root = lines[0].Arg(0)
 		if _, prefix := lines[0].Parent.Pattern(); lines[0].Name == "alias" && isRegex(lines[0].Parent) {
 			root, requested = withGroups(root, lines[0].Parent, requested), ""
@@ -29,7 +29,7 @@ func (p *Plan) fileFor(place *nginxconf.Node, requested, host string) string {
 			return host
 		}
 		for _, set := range p.config.Sets(name) {
-			if set.Enclosing("server") == place.Enclosing("server") {
+			if set.Enclosing("server") == scope.Enclosing("server") {
 				return set.Arg(1)
 			}
 		}
@@ -80,33 +80,32 @@ func (p *Plan) keepFile(file string) {
 	}
 }
 
-// addFile makes a path exist where the place looks for it, and under the server's root, so that
+// addFile makes a path exist where the scope looks for it, and under the server's root, so that
 // serving it from the wrong one shows. A folder gets its index files.
-func (p *Plan) addFile(place *nginxconf.Node, requested, host string) {
+func (p *Plan) addFile(scope *nginxconf.Node, requested, host string) {
 	if strings.Contains(requested, missing) {
 		if strings.HasSuffix(requested, "/") {
-			p.keepFile(p.fileFor(place, requested, host))
+			p.keepFile(p.fileFor(scope, requested, host))
 		}
 		return
 	}
-	// What follows a file's name is its path info, which must not make a folder of it.
 	names := []string{""}
 	if strings.HasSuffix(requested, "/") {
 		names = []string{"index.html"}
-		for _, line := range place.Inherited("index") {
+		for _, line := range scope.Inherited("index") {
 			names = append(names, line.Args...)
 		}
 	}
 	for _, name := range names {
 		if !strings.ContainsAny(name, "$/") {
-			p.keepFile(p.fileFor(place, requested+name, host))
-			p.keepFile(p.fileFor(place.Enclosing("server"), requested+name, host))
+			p.keepFile(p.fileFor(scope, requested+name, host))
+			p.keepFile(p.fileFor(scope.Enclosing("server"), requested+name, host))
 		}
 	}
 }
 
-// hasFileAbove reports whether the path goes on after a file's name. A name with no extension may
-// still become a folder.
+// hasFileAbove reports whether the path goes on after a file's name. The rest is then path info, which
+// must not turn that file into a folder. A name with no extension may still become one.
 func (p *Plan) hasFileAbove(file string) bool {
 	for folder := path.Dir(file); len(folder) > 1; folder = path.Dir(folder) {
 		if p.files[folder] && (strings.LastIndex(path.Base(folder), ".") > 0 || strings.HasSuffix(file, "/a/b")) {
@@ -116,37 +115,37 @@ func (p *Plan) hasFileAbove(file string) bool {
 	return false
 }
 
-// mostRealFiles bounds the files of each real root that are asked for by name.
-const mostRealFiles = 200
+// maxRealFiles bounds the files of each real root that are asked for by name.
+const maxRealFiles = 200
 
 // serverFiles makes the files that a server's lines name, one of each type, and a stand-in for
 // some that are really in its roots.
 func (p *Plan) serverFiles(server *nginxconf.Node) {
-	all := places(server)
-	host := p.usual[server].Host
+	all := scopes(server)
+	host := p.base[server].Host
 	for _, target := range p.namedPaths(server) {
-		for _, place := range all {
-			if place == server || place.Own("root") != nil {
-				p.addFile(place, target, host)
+		for _, scope := range all {
+			if scope == server || scope.Own("root") != nil {
+				p.addFile(scope, target, host)
 			}
 		}
-		p.add(p.usual[server].withPath(target))
+		p.add(p.base[server].withPath(target))
 	}
 	for condition := range server.All("if") {
 		if words := condition.Condition(); len(words) == 2 {
 			p.keepIfReal(strings.Replace(words[1], "$document_root", p.fileFor(condition, "", host), 1))
 		}
 	}
-	for _, place := range all {
-		usual, ok := p.usual[place]
-		if modifier, _ := place.Pattern(); !ok || isRegex(place) || modifier == "=" && place != server {
+	for _, scope := range all {
+		base, ok := p.base[scope]
+		if modifier, _ := scope.Pattern(); !ok || isRegex(scope) || modifier == "=" && scope != server {
 			continue
 		}
-		if place == server || place.Own("types", "default_type") != nil {
-			p.types(usual)
+		if scope == server || scope.Own("types", "default_type") != nil {
+			p.types(base)
 		}
-		if place == server || place.Own("root", "alias") != nil {
-			p.realFiles(usual)
+		if scope == server || scope.Own("root", "alias") != nil {
+			p.realFiles(base)
 		}
 	}
 }
@@ -168,36 +167,36 @@ func (p *Plan) namedPaths(server *nginxconf.Node) (paths []string) {
 	return paths
 }
 
-func (p *Plan) types(usual Request) {
+func (p *Plan) types(base Request) {
 	extensions := []string{"css", "js", "json", "svg", "png", "txt"}
-	for _, types := range usual.Place.Inherited("types") {
+	for _, types := range base.Scope.Inherited("types") {
 		for _, entry := range types.Block {
 			extensions = append(extensions, entry.Args...)
 		}
 	}
 	for _, extension := range extensions {
-		p.addPath(usual, folderOf(usual.Place)+"verify."+extension)
+		p.addPath(base, folderOf(base.Scope)+"verify."+extension)
 	}
 }
 
 // realFiles reads only the names of files, never what is in them.
-func (p *Plan) realFiles(usual Request) {
-	folder := folderOf(usual.Place)
-	root := p.fileFor(usual.Place, folder, usual.Host)
+func (p *Plan) realFiles(base Request) {
+	folder := folderOf(base.Scope)
+	root := p.fileFor(base.Scope, folder, base.Host)
 	if root == "" {
 		return
 	}
 	pending, count := []string{"."}, 0
-	for ; len(pending) > 0 && count < mostRealFiles; pending = pending[1:] {
+	for ; len(pending) > 0 && count < maxRealFiles; pending = pending[1:] {
 		entries, _ := fs.ReadDir(os.DirFS(root), pending[0]) // the root need not be on this machine
-		for _, entry := range thin(entries, 30) {
+		for _, entry := range pickEvenly(entries, 30) {
 			name := path.Join(pending[0], entry.Name())
 			count++
 			if entry.IsDir() {
 				pending, name = append(pending, name), name+"/"
 			}
 			p.keepFile(root + name)
-			p.add(usual.withPath(folder + name))
+			p.add(base.withPath(folder + name))
 		}
 	}
 }
@@ -208,9 +207,9 @@ func (p *Plan) copyRealFile(r Request) {
 	if err != nil || r.Odd {
 		return
 	}
-	for _, place := range places(r.Place) {
-		if place == r.Place || place.Own("root", "alias") != nil {
-			p.keepIfReal(p.fileFor(place, requested, r.Host))
+	for _, scope := range scopes(r.Scope) {
+		if scope == r.Scope || scope.Own("root", "alias") != nil {
+			p.keepIfReal(p.fileFor(scope, requested, r.Host))
 		}
 	}
 }

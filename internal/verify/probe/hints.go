@@ -21,8 +21,8 @@ type hints struct {
 	known   map[string]bool
 }
 
-// mostHints bounds the ranges, the paths and the hosts that are tried.
-const mostHints = 50
+// maxHints bounds the ranges, the paths and the hosts that are tried.
+const maxHints = 50
 
 func readHints(config *nginxconf.Config, caddyJSON []byte) hints {
 	h := hints{entries: map[string][]string{}, known: map[string]bool{}}
@@ -111,41 +111,41 @@ func (h *hints) field(object map[string]any, name string) {
 	}
 }
 
-// hinted tries the hints at a server: each range at every place, and each path and host once.
+// hinted tries the hints at a server: each range at every scope, and each path and host once.
 func (p *Plan) hinted(server *nginxconf.Node) {
-	for _, place := range places(server) {
-		for _, text := range thin(p.hints.ranges, mostHints) {
+	for _, scope := range scopes(server) {
+		for _, text := range pickEvenly(p.hints.ranges, maxHints) {
 			for _, client := range edges(text, false) {
-				if usual, ok := p.usual[place]; ok {
-					r := usual.WithClient(client)
+				if base, ok := p.base[scope]; ok {
+					r := base.WithClient(client)
 					r.FixedClient = true
 					p.add(r)
-					if header := realIPHeader(place); header != "proxy_protocol" && !isTrusted(place, client) {
-						p.add(r.WithHeader(header, stranger.String())) // Caddy alone may trust it as a proxy
+					if header := realIPHeader(scope); header != "proxy_protocol" && !isTrusted(scope, client) {
+						p.add(r.WithHeader(header, unlistedClient.String())) // Caddy alone may trust it as a proxy
 					}
 				}
 			}
 		}
 	}
-	usual := p.usual[server]
-	for _, path := range thin(p.hints.paths, mostHints) {
+	base := p.base[server]
+	for _, path := range pickEvenly(p.hints.paths, maxHints) {
 		if !strings.ContainsAny(path, "{$") {
-			p.addPath(usual, path)
-			r := usual.withPath(path)
+			p.addPath(base, path)
+			r := base.withPath(path)
 			r.Odd = isOdd(path)
 			p.addForLimits(r)
 		}
 	}
-	for _, usual.Host = range thin(p.hints.hosts, mostHints) {
-		if !strings.ContainsAny(usual.Host, "{$:/") {
-			p.add(usual)
+	for _, base.Host = range pickEvenly(p.hints.hosts, maxHints) {
+		if !strings.ContainsAny(base.Host, "{$:/") {
+			p.add(base)
 		}
 	}
 }
 
 // hintedEntries returns the keys that only Caddy's table of that name has.
 func (p *Plan) hintedEntries(table *nginxconf.Node) (entries []nginx.Statement) {
-	for _, key := range thin(p.hints.entries[table.Variable()], mostHints) {
+	for _, key := range pickEvenly(p.hints.entries[table.Variable()], maxHints) {
 		entries = append(entries, nginx.Statement{At: table.At, Name: key})
 	}
 	return entries

@@ -13,29 +13,29 @@ import (
 // No file is made for a path with this in it.
 const missing = "verify-missing"
 
-func isRegex(place *nginxconf.Node) bool {
-	modifier, _ := place.Pattern()
-	return place.Name == "location" && strings.HasPrefix(modifier, "~")
+func isRegex(scope *nginxconf.Node) bool {
+	modifier, _ := scope.Pattern()
+	return scope.Name == "location" && strings.HasPrefix(modifier, "~")
 }
 
-// folderOf returns a folder that is inside a prefix location, or else around the place.
-func folderOf(place *nginxconf.Node) string {
-	for ; place.Name == "location"; place = place.Parent {
-		if modifier, prefix := place.Pattern(); modifier == "" || modifier == "^~" {
+// folderOf returns a folder that is inside a prefix location, or else around the scope.
+func folderOf(scope *nginxconf.Node) string {
+	for ; scope.Name == "location"; scope = scope.Parent {
+		if modifier, prefix := scope.Pattern(); modifier == "" || modifier == "^~" {
 			return strings.TrimSuffix(prefix, "/") + "/"
 		}
 	}
 	return "/"
 }
 
-// pathsOf returns paths that are meant for a place, the plainest first.
-func pathsOf(place *nginxconf.Node) []string {
-	modifier, text := place.Pattern()
-	folder := folderOf(place)
+// pathsOf returns paths that are meant for a scope, the plainest first.
+func pathsOf(scope *nginxconf.Node) []string {
+	modifier, text := scope.Pattern()
+	folder := folderOf(scope)
 	switch {
-	case isRegex(place):
+	case isRegex(scope):
 		return pathsMatching(text, modifier == "~*", folder)
-	case place.Name == "location" && modifier == "=":
+	case scope.Name == "location" && modifier == "=":
 		return []string{text}
 	}
 	paths := []string{folder + "verify.html", folder}
@@ -80,52 +80,52 @@ func isOdd(target string) bool {
 }
 
 // addPath adds a request for a path, with a file behind it.
-func (p *Plan) addPath(usual Request, path string) {
-	r := usual.withPath(path)
+func (p *Plan) addPath(base Request, path string) {
+	r := base.withPath(path)
 	r.Odd = r.Odd || isOdd(path)
 	p.add(r)
-	p.addFile(r.Place, path, usual.Host)
+	p.addFile(r.Scope, path, base.Host)
 }
 
-func (p *Plan) paths(usual Request, paths []string) {
+func (p *Plan) paths(base Request, paths []string) {
 	for _, path := range paths {
-		p.addPath(usual, path)
+		p.addPath(base, path)
 	}
 	first := paths[0]
 	folder, name := path.Split(first)
-	if modifier, _ := usual.Place.Pattern(); isRegex(usual.Place) || modifier == "=" {
+	if modifier, _ := base.Scope.Pattern(); isRegex(base.Scope) || modifier == "=" {
 		for _, near := range []string{first + "x", first + "/a/b", "/verify-folder" + first, folder + missing + "-" + name} {
-			p.addPath(usual, near)
+			p.addPath(base, near)
 		}
 	}
 	// Limits must also meet a request that a missing file sends elsewhere.
-	p.addForLimits(usual.withPath(folder + missing + path.Ext(name)))
+	p.addForLimits(base.withPath(folder + missing + path.Ext(name)))
 
-	target := usual.Target
-	disguises := []string{"/" + target, "/." + target, "/x/.." + target, "/x/%2e%2e" + target, "/.." + target, target + "/.", target + "%00"}
+	target := base.Target
+	oddTargets := []string{"/" + target, "/." + target, "/x/.." + target, "/x/%2e%2e" + target, "/.." + target, target + "/.", target + "%00"}
 	if len(target) > 1 && target[1] != '%' {
-		disguises = append(disguises, fmt.Sprintf("/%%%02X%s", target[1], target[2:]), "/"+strings.Replace(target[1:], "/", "%2F", 1))
+		oddTargets = append(oddTargets, fmt.Sprintf("/%%%02X%s", target[1], target[2:]), "/"+strings.Replace(target[1:], "/", "%2F", 1))
 	}
-	for _, disguise := range disguises {
-		p.add(usual.withTarget(disguise).odd())
+	for _, oddTarget := range oddTargets {
+		p.add(base.withTarget(oddTarget).odd())
 	}
-	p.addPath(usual.odd(), strings.ToUpper(first))
+	p.addPath(base.odd(), strings.ToUpper(first))
 }
 
-// mostCrossings bounds the pairs of locations that are tried for one server.
-const mostCrossings = 1500
+// maxOverlaps bounds the pairs of locations that are tried for one server.
+const maxOverlaps = 1500
 
-// crossings asks for paths that two locations match, which shows the order in which they are tried.
-func (p *Plan) crossings(server *nginxconf.Node) {
-	type crossing struct {
-		usual Request
-		path  string
+// overlaps asks for paths that two locations match, which shows the order in which they are tried.
+func (p *Plan) overlaps(server *nginxconf.Node) {
+	type overlap struct {
+		base Request
+		path string
 	}
-	var list []crossing
-	all := places(server)
+	var list []overlap
+	all := scopes(server)
 	paths := map[*nginxconf.Node][]string{}
-	for _, place := range all {
-		paths[place] = pathsOf(place)
+	for _, scope := range all {
+		paths[scope] = pathsOf(scope)
 	}
 	for _, inner := range all {
 		if !isRegex(inner) || len(paths[inner]) == 0 {
@@ -141,16 +141,16 @@ func (p *Plan) crossings(server *nginxconf.Node) {
 			if isRegex(outer) {
 				folder = paths[outer][0]
 			}
-			list = append(list, crossing{p.usual[outer], strings.TrimSuffix(folder, "/") + paths[inner][0]})
+			list = append(list, overlap{p.base[outer], strings.TrimSuffix(folder, "/") + paths[inner][0]})
 		}
 	}
-	for _, c := range thin(list, mostCrossings) {
-		p.addPath(c.usual, c.path)
+	for _, c := range pickEvenly(list, maxOverlaps) {
+		p.addPath(c.base, c.path)
 	}
 }
 
-// thin keeps at most the given number of items, evenly spread.
-func thin[T any](list []T, most int) []T {
+// pickEvenly keeps at most the given number of items, evenly spread.
+func pickEvenly[T any](list []T, most int) []T {
 	if len(list) <= most {
 		return list
 	}

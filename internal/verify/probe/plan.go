@@ -20,19 +20,19 @@ type Plan struct {
 	hints       hints
 	prefix      string // where relative roots start
 	defaultRoot string
-	// usual holds each place's plainest request, which the others vary.
-	usual   map[*nginxconf.Node]Request
+	// base holds the simplest request for each scope, which the others vary.
+	base    map[*nginxconf.Node]Request
 	seen    map[string]int // index in Requests
 	files   map[string]bool
-	served  map[nginx.Position]bool // the lines for which there is a request
+	covered map[nginx.Position]bool // the lines for which there is a request
 	counter uint32
 }
 
 // New makes the plan. prefix is nginx's, where relative roots start, and caddyJSON is the other config.
 func New(config *nginxconf.Config, prefix string, caddyJSON []byte) *Plan {
 	p := &Plan{
-		config: config, hints: readHints(config, caddyJSON), prefix: prefix, defaultRoot: defaultRoot(prefix), usual: map[*nginxconf.Node]Request{},
-		seen: map[string]int{}, files: map[string]bool{}, served: map[nginx.Position]bool{},
+		config: config, hints: readHints(config, caddyJSON), prefix: prefix, defaultRoot: defaultRoot(prefix), base: map[*nginxconf.Node]Request{},
+		seen: map[string]int{}, files: map[string]bool{}, covered: map[nginx.Position]bool{},
 	}
 	for _, server := range config.Servers() {
 		if sockets := config.Sockets(server); len(sockets) > 0 {
@@ -43,15 +43,15 @@ func New(config *nginxconf.Config, prefix string, caddyJSON []byte) *Plan {
 }
 
 // HasRequestFor reports whether a request was made for a table's entry or a line of an access list.
-func (p *Plan) HasRequestFor(line nginx.Position) bool { return p.served[line] }
+func (p *Plan) HasRequestFor(line nginx.Position) bool { return p.covered[line] }
 
 func (p *Plan) add(requests ...Request) {
 	for _, r := range requests {
 		if !r.isSendable() {
 			continue
 		}
-		p.served[r.For] = true
-		r.Forwarded = r.Get(realIPHeader(r.Place)) != "" && isTrusted(r.Place, r.Client)
+		p.covered[r.For] = true
+		r.Forwarded = r.Get(realIPHeader(r.Scope)) != "" && isTrusted(r.Scope, r.Client)
 		key := fmt.Sprint(r.Socket, r.Client, r.Method, r.Host, r.Target, r.Header, r.BodySize, r.Chunked, r.BackendStatus)
 		if i, ok := p.seen[key]; ok {
 			p.Requests[i].ForLimits = p.Requests[i].ForLimits || r.ForLimits
@@ -72,8 +72,8 @@ func (p *Plan) FreshClient() netip.Addr {
 	return netip.AddrFrom4([4]byte{198, 18 + byte(p.counter>>16&1), byte(p.counter >> 8), byte(p.counter)})
 }
 
-// places returns the server and the locations that a request can aim at.
-func places(server *nginxconf.Node) []*nginxconf.Node {
+// scopes returns the server and its locations, other than named ones.
+func scopes(server *nginxconf.Node) []*nginxconf.Node {
 	list := []*nginxconf.Node{server}
 	for location := range server.All("location") {
 		if modifier, _ := location.Pattern(); modifier != "@" {
@@ -86,20 +86,20 @@ func places(server *nginxconf.Node) []*nginxconf.Node {
 func (p *Plan) server(server *nginxconf.Node, sockets []nginxconf.Socket) {
 	main := sockets[max(0, slices.IndexFunc(sockets, func(s nginxconf.Socket) bool { return s.TLS }))]
 	hosts := hostsOf(server)
-	for _, place := range places(server) {
-		r := Request{Socket: main, Method: "GET", Host: hosts[0], Place: place, For: place.At}
-		if paths := pathsOf(place); len(paths) > 0 {
-			p.usual[place] = p.admitted(r.withPath(paths[0]))
+	for _, scope := range scopes(server) {
+		r := Request{Socket: main, Method: "GET", Host: hosts[0], Scope: scope, For: scope.At}
+		if paths := pathsOf(scope); len(paths) > 0 {
+			p.base[scope] = p.admitted(r.withPath(paths[0]))
 			if p.config.Echoed == nil {
-				p.paths(p.usual[place], paths)
-				p.variations(p.usual[place], sockets)
+				p.paths(p.base[scope], paths)
+				p.variations(p.base[scope], sockets)
 			}
 		}
 	}
 	if p.config.Echoed == nil {
-		p.hosts(p.usual[server], hosts, sockets)
-		p.crossings(server)
-		p.scripts(server)
+		p.hosts(p.base[server], hosts, sockets)
+		p.overlaps(server)
+		p.conditionsAndRewrites(server)
 		p.accessLists(server)
 		p.trustedProxies(server)
 		p.bodySizes(server)
@@ -133,9 +133,9 @@ func hostsMatching(name string) []string {
 	return slices.Compact([]string{strings.Replace(name, "*", "a", 1), strings.Replace(name, "*", "a.b", 1)})
 }
 
-func (p *Plan) hosts(usual Request, hosts []string, sockets []nginxconf.Socket) {
+func (p *Plan) hosts(base Request, hosts []string, sockets []nginxconf.Socket) {
 	for _, socket := range sockets {
-		r := usual
+		r := base
 		r.Socket = socket
 		for _, r.Host = range append(hosts, strings.ToUpper(hosts[0]), "other."+hosts[0], "192.0.2.1") {
 			p.add(r, r.withTarget("/"))
@@ -145,51 +145,51 @@ func (p *Plan) hosts(usual Request, hosts []string, sockets []nginxconf.Socket) 
 		}
 	}
 	for _, method := range []string{"TRACE", "PROPFIND", "get"} {
-		p.add(usual.withMethod(method).odd())
+		p.add(base.withMethod(method).odd())
 	}
 }
 
-// variations changes one thing at a time in a place's usual request.
-func (p *Plan) variations(usual Request, sockets []nginxconf.Socket) {
-	place := usual.Place
-	p.addForLimits(usual)
+// variations changes one thing at a time in a scope's base request.
+func (p *Plan) variations(base Request, sockets []nginxconf.Socket) {
+	scope := base.Scope
+	p.addForLimits(base)
 	for _, socket := range sockets {
-		r := usual
+		r := base
 		r.Socket = socket
 		p.add(r)
 	}
 	methods := []string{"HEAD", "POST", "PUT", "DELETE", "OPTIONS"}
-	for _, except := range place.Own("limit_except") {
+	for _, except := range scope.Own("limit_except") {
 		methods = append(append(methods, "PATCH"), except.Args...)
 	}
 	for _, method := range methods {
-		p.add(usual.withMethod(strings.ToUpper(method)))
+		p.add(base.withMethod(strings.ToUpper(method)))
 	}
-	p.addForLimits(usual.withMethod("POST"))
-	chunked := usual.withMethod("POST")
+	p.addForLimits(base.withMethod("POST"))
+	chunked := base.withMethod("POST")
 	chunked.Chunked = true
-	p.add(chunked, usual.withTarget(usual.Target+"?a=1&b=%2F+c"))
-	for _, status := range append([]int{302, 401, 404, 500}, errorPageStatuses(place)...) {
-		r := usual
+	p.add(chunked, base.withTarget(base.Target+"?a=1&b=%2F+c"))
+	for _, status := range append([]int{302, 401, 404, 500}, errorPageStatuses(scope)...) {
+		r := base
 		r.BackendStatus = status
 		p.add(r)
 	}
-	p.add(usual.WithHeader("X-Forwarded-For", "203.0.113.9").WithHeader("X-Real-IP", "203.0.113.8").WithHeader("Cookie", "a=1; b=2").
+	p.add(base.WithHeader("X-Forwarded-For", "203.0.113.9").WithHeader("X-Real-IP", "203.0.113.8").WithHeader("Cookie", "a=1; b=2").
 		WithHeader("X_Underscore", "1"))
-	full := p.withInputs(usual)
+	full := p.withInputs(base)
 	p.addForLimits(full)
 	for _, input := range p.KeyInputs(full) { // one header may exempt a request from another's limit
-		alone, _ := assignBuiltin(usual, input, inputValue)
+		alone, _ := assignBuiltin(base, input, inputValue)
 		p.addForLimits(alone)
 	}
-	if r, ok := throughProxy(usual); ok {
+	if r, ok := throughProxy(base); ok {
 		p.addForLimits(r)
 	}
-	p.passwords(usual)
+	p.passwords(base)
 }
 
-func errorPageStatuses(place *nginxconf.Node) (statuses []int) {
-	for _, line := range place.Inherited("error_page") {
+func errorPageStatuses(scope *nginxconf.Node) (statuses []int) {
+	for _, line := range scope.Inherited("error_page") {
 		for _, arg := range line.Args {
 			if status := int(nginxconf.ParseSize(arg)); status >= 400 && status < 600 {
 				statuses = append(statuses, status)
@@ -199,26 +199,26 @@ func errorPageStatuses(place *nginxconf.Node) (statuses []int) {
 	return statuses
 }
 
-// LargestBody bounds the client_max_body_size whose edge is tried.
-const LargestBody = 64 << 20
+// maxBodySize bounds the client_max_body_size whose edge is tried.
+const maxBodySize = 64 << 20
 
-// bodySizes tries both edges of each size limit, at one place that has a backend.
+// bodySizes tries both edges of each size limit, at one scope that has a backend.
 func (p *Plan) bodySizes(server *nginxconf.Node) {
 	tried := map[int64]bool{}
-	for _, place := range places(server) {
-		size := nginxconf.ParseSize(place.Value("client_max_body_size", "1m"))
-		usual, ok := p.usual[place]
-		if !ok || tried[size] || place.Own("proxy_pass", "fastcgi_pass") == nil || place.Inherited("internal") != nil {
+	for _, scope := range scopes(server) {
+		size := nginxconf.ParseSize(scope.Value("client_max_body_size", "1m"))
+		base, ok := p.base[scope]
+		if !ok || tried[size] || scope.Own("proxy_pass", "fastcgi_pass") == nil || scope.Inherited("internal") != nil {
 			continue
 		}
 		tried[size] = true
-		r := usual.withMethod("POST")
-		if size == 0 || size > LargestBody {
+		r := base.withMethod("POST")
+		if size == 0 || size > maxBodySize {
 			r.BodySize = 2 << 20
 			p.add(r)
 			continue
 		}
-		if line := place.Inherited("client_max_body_size"); line != nil {
+		if line := scope.Inherited("client_max_body_size"); line != nil {
 			r.For = line[0].At
 		}
 		for _, r.BodySize = range []int64{size, size + 1} {
@@ -240,12 +240,12 @@ func (p *Plan) AddLogged(logged Logged) {
 	var best Request
 	bestScore := 0
 	for _, server := range p.config.Servers() {
-		score := len(places(server))
+		score := len(scopes(server))
 		if slices.Contains(hostsOf(server), host) {
 			score += len(p.config.Nodes)
 		}
-		if usual, ok := p.usual[server]; ok && score > bestScore {
-			best, bestScore = usual, score
+		if base, ok := p.base[server]; ok && score > bestScore {
+			best, bestScore = base, score
 		}
 	}
 	if bestScore == 0 {

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// mostSamples bounds the texts made for one regex, and so the branches of it that are tried.
-const mostSamples = 24
+// maxSamples bounds the texts made for one regex, and so the branches of it that are tried.
+const maxSamples = 24
 
 var (
 	// What Go's parser lacks only narrows a match, or is another spelling.
@@ -76,7 +76,7 @@ func sampleTree(tree *syntax.Regexp) (texts []string) {
 	default:
 		return []string{""}
 	}
-	return texts[:min(len(texts), mostSamples)]
+	return texts[:min(len(texts), maxSamples)]
 }
 
 const longestSample = 2000
@@ -98,7 +98,7 @@ func sampleSequence(parts []*syntax.Regexp) []string {
 	return texts
 }
 
-// sampleClass prefers characters that are at home in a path. The parser turns a|b into a class,
+// sampleClass prefers characters that are common in paths. The parser turns a|b into a class,
 // so a small one gives all of its members.
 func sampleClass(ranges []rune) (texts []string) {
 	for _, c := range "a1bcdefghijklmnopqrstuvwxyz234567890ABCDEFGHIJKLMNOPQRSTUVWXYZ-_./~=&,;: " {

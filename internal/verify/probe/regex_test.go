@@ -36,7 +36,7 @@ func TestSamplesCoverEachBranch(t *testing.T) {
 func FuzzSamples(f *testing.F) {
 	f.Add(`^/(a|b)/(?=x)\d{3,}[^/]*+$`)
 	f.Fuzz(func(t *testing.T, expr string) {
-		if n := len(samples(expr)); n > mostSamples {
+		if n := len(samples(expr)); n > maxSamples {
 			t.Errorf("%d samples", n)
 		}
 	})

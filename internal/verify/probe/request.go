@@ -30,10 +30,10 @@ type Request struct {
 	// BackendStatus is what a backend will answer. Zero means 200.
 	BackendStatus int
 
-	// Place is the server or location that it aims at, and For the line that it was made for.
-	Place *nginxconf.Node
+	// Scope is the server or location that it is meant for, and For the line that it was made for.
+	Scope *nginxconf.Node
 	For   nginx.Position
-	// Odd is set if it is disguised or malformed on purpose.
+	// Odd is set if it is malformed, or spells its path in an unusual way, on purpose.
 	Odd bool
 	// ForLimits is set on those that are also used to look for limits.
 	ForLimits bool
@@ -66,7 +66,7 @@ func (r Request) WithHeader(name, value string) Request {
 // WithClient changes the client, also where a proxy's header names it.
 func (r Request) WithClient(client netip.Addr) Request {
 	if r.Forwarded {
-		return r.WithHeader(realIPHeader(r.Place), client.String())
+		return r.WithHeader(realIPHeader(r.Scope), client.String())
 	}
 	r.Client = client
 	return r

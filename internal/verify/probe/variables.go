@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -99,10 +100,10 @@ func assignBuiltin(r Request, name, value string) (_ Request, ok bool) {
 	return r, true
 }
 
-// withNewPath keeps a piece of a path inside the request's place.
+// withNewPath keeps a piece of a path inside the request's scope.
 func (r Request) withNewPath(value string, escaped bool) Request {
 	if !strings.HasPrefix(value, "/") {
-		value = folderOf(r.Place) + "verify" + value
+		value = folderOf(r.Scope) + "verify" + value
 	}
 	if escaped {
 		r.Target = value
@@ -117,10 +118,10 @@ func isInput(name string) bool {
 	return strings.HasPrefix(name, "arg_") || strings.HasPrefix(name, "cookie_") || strings.HasPrefix(name, "http_") && name != "http_host"
 }
 
-// linesInForce returns the lines that can act on a place's requests.
-func linesInForce(place *nginxconf.Node) (lines []*nginxconf.Node) {
+// linesInForce returns the lines that can act on a scope's requests.
+func linesInForce(scope *nginxconf.Node) (lines []*nginxconf.Node) {
 	overridden := map[string]bool{"location": true, "server": true, "map": true, "geo": true, "log_format": true, "access_log": true, "limit_req_zone": true, "limit_conn_zone": true}
-	for block := place; block != nil; block = block.Parent {
+	for block := scope; block != nil; block = block.Parent {
 		own := slices.DeleteFunc(slices.Clone(block.Children), func(line *nginxconf.Node) bool { return overridden[line.Name] })
 		for _, line := range own {
 			overridden[line.Name] = line.Name != "if" && line.Name != "set"
@@ -132,15 +133,15 @@ func linesInForce(place *nginxconf.Node) (lines []*nginxconf.Node) {
 	return lines
 }
 
-// withInputs gives a value to each header, cookie and argument that a place's limits and headers read.
+// withInputs gives a value to each header, cookie and argument that a scope's limits and headers read.
 func (p *Plan) withInputs(r Request) Request {
-	for _, line := range linesInForce(r.Place) {
+	for _, line := range linesInForce(r.Scope) {
 		if line.Name == "if" || line.Name == "set" {
 			continue
 		}
 		for _, name := range p.config.Reads(line) {
 			taken := name == "http_authorization" && r.Get("Authorization") != "" ||
-				strings.EqualFold(strings.ReplaceAll(name, "_", "-"), "http-"+realIPHeader(r.Place))
+				strings.EqualFold(strings.ReplaceAll(name, "_", "-"), "http-"+realIPHeader(r.Scope))
 			if isInput(name) && !taken {
 				r, _ = assignBuiltin(r, name, inputValue)
 			}
@@ -151,18 +152,24 @@ func (p *Plan) withInputs(r Request) Request {
 
 const inputValue = "verify-input"
 
-// KeyInputs returns the headers, cookies and arguments of a request that its place's zones read,
+// KeyInputs returns the headers, cookies and arguments of a request that its scope's zones read,
 // where withInputs chose their values.
 func (p *Plan) KeyInputs(r Request) (names []string) {
-	for _, line := range r.Place.Inherited("limit_req") {
+	for _, line := range r.Scope.Inherited("limit_req") {
 		for _, name := range p.config.Reads(line) {
-			changed, _ := assignBuiltin(r, name, inputValue+"?")
-			if isInput(name) && name != "http_upgrade" && strings.Count(changed.String(), inputValue) == strings.Count(r.String(), inputValue) && !slices.Contains(names, name) {
+			if isInput(name) && name != "http_upgrade" && hasInputValue(r, name) && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
 	}
 	return names
+}
+
+// hasInputValue reports whether the variable holds inputValue already, so that assigning it adds none.
+func hasInputValue(r Request, name string) bool {
+	count := func(r Request) int { return strings.Count(fmt.Sprint(r.Target, r.Header), inputValue) }
+	assigned, _ := assignBuiltin(r, name, inputValue)
+	return count(assigned) == count(r)
 }
 
 // WithFreshInput gives one of KeyInputs a value that no earlier request had.
@@ -201,43 +208,43 @@ func keysOf(table *nginxconf.Node, entry nginx.Statement, near bool) (keys []str
 	return keys[:min(1, len(keys))]
 }
 
-// tables tries each entry of a map or geo at places that read it: a short table at several, and a
+// tables tries each entry of a map or geo at scopes that read it: a short table at several, and a
 // long one at one.
 func (p *Plan) tables(server *nginxconf.Node) {
 	type reader struct {
-		usual     Request
+		base      Request
 		forLimits bool
 	}
 	readers := map[string][]reader{}
 	reads := map[*nginxconf.Node][]string{}
-	for _, place := range places(server) {
-		usual, ok := p.usual[place]
+	for _, scope := range scopes(server) {
+		base, ok := p.base[scope]
 		if !ok {
 			continue
 		}
-		for _, line := range linesInForce(place) {
+		for _, line := range linesInForce(scope) {
 			_, known := reads[line]
-			if known { // the first place that a line acts on stands for the others
+			if known { // the first scope that a line acts on stands for the others
 				continue
 			}
 			reads[line] = p.config.Reads(line)
 			for _, name := range reads[line] {
-				readers[name] = append(readers[name], reader{usual, strings.HasPrefix(line.Name, "limit_")})
+				readers[name] = append(readers[name], reader{base, strings.HasPrefix(line.Name, "limit_")})
 			}
 		}
 	}
 	for _, table := range p.config.HTTP.Own("map", "geo") {
-		list, users := Entries(table), readers[table.Variable()]
-		isShort := len(list) <= 200
-		if p.served[table.At] && !isShort {
-			list = thin(list, 20)
+		entries, readBy := Entries(table), readers[table.Variable()]
+		isShort := len(entries) <= 200
+		if p.covered[table.At] && !isShort { // an earlier server has tried them all
+			entries = pickEvenly(entries, 20)
 		}
-		for _, user := range thin(users, max(1, min(8, 400/max(1, len(list))))) {
-			p.served[table.At] = true
-			for i, entry := range append(p.hintedEntries(table), thin(list, mostEntries)...) {
+		for _, reader := range pickEvenly(readBy, max(1, min(8, 400/max(1, len(entries))))) {
+			p.covered[table.At] = true
+			for i, entry := range append(p.hintedEntries(table), pickEvenly(entries, maxEntries)...) {
 				for j, key := range keysOf(table, entry, isShort || table.Name == "geo" && strings.ContainsAny(entry.Name, "/-")) {
-					r := user.usual
-					r.For, r.ForLimits = entry.At, user.forLimits && i < 50 && (j == 0 || table.Name == "geo")
+					r := reader.base
+					r.For, r.ForLimits = entry.At, reader.forLimits && i < 50 && (j == 0 || table.Name == "geo")
 					p.addAssigned(r, table.Source(), key)
 				}
 			}
@@ -246,14 +253,14 @@ func (p *Plan) tables(server *nginxconf.Node) {
 }
 
 // addAssigned adds the request in which text comes out as value, if there is one.
-func (p *Plan) addAssigned(usual Request, text, value string) {
-	r, ok := p.assign(usual, text, value, 0)
+func (p *Plan) addAssigned(base Request, text, value string) {
+	r, ok := p.assign(base, text, value, 0)
 	if !ok {
 		return
 	}
 	p.add(r)
-	if path, err := url.PathUnescape(r.Path()); err == nil && r.Path() != usual.Path() {
-		p.addFile(r.Place, path, r.Host)
+	if path, err := url.PathUnescape(r.Path()); err == nil && r.Path() != base.Path() {
+		p.addFile(r.Scope, path, r.Host)
 	}
 }
 
@@ -279,40 +286,40 @@ func conditionValues(words []string) (values []string) {
 	return values
 }
 
-// scripts tries each if, each two neighbouring ifs together, each rewrite and each valid referer.
-func (p *Plan) scripts(server *nginxconf.Node) {
+// conditionsAndRewrites tries each if, each two neighbouring ifs together, each rewrite and each valid referer.
+func (p *Plan) conditionsAndRewrites(server *nginxconf.Node) {
 	var previous []string
 	for line := range server.All("if", "rewrite", "valid_referers") {
-		place := line.Enclosing("location", "server")
-		usual, ok := p.usual[place]
+		scope := line.Enclosing("location", "server")
+		base, ok := p.base[scope]
 		if !ok {
-			usual = p.usual[server]
+			base = p.base[server]
 		}
-		usual.For = line.At
+		base.For = line.At
 		switch words := line.Condition(); line.Name {
 		case "if":
 			values := conditionValues(words)
 			for _, value := range values {
-				p.addAssigned(usual, words[0], value)
+				p.addAssigned(base, words[0], value)
 			}
 			if earlier := conditionValues(previous); earlier != nil && values != nil {
-				both, _ := p.assign(usual, previous[0], earlier[0], 0)
+				both, _ := p.assign(base, previous[0], earlier[0], 0)
 				p.addAssigned(both, words[0], values[0])
 			}
 			previous = words
 		case "rewrite":
-			for _, path := range pathsMatching(line.Arg(0), false, folderOf(place)) {
-				p.addPath(usual, path)
-				p.add(usual.withTarget(usual.withPath(path).Target + "?a=1"))
+			for _, path := range pathsMatching(line.Arg(0), false, folderOf(scope)) {
+				p.addPath(base, path)
+				p.add(base.withTarget(base.withPath(path).Target + "?a=1"))
 			}
 		case "valid_referers":
-			for _, name := range append([]string{usual.Host, "elsewhere.test"}, line.Args...) {
+			for _, name := range append([]string{base.Host, "elsewhere.test"}, line.Args...) {
 				hosts := hostsMatching(name)
 				if expr, ok := strings.CutPrefix(name, "~"); ok {
 					hosts = samples(expr)
 				}
 				for _, host := range hosts {
-					p.add(usual.WithHeader("Referer", "http://"+host))
+					p.add(base.WithHeader("Referer", "http://"+host))
 				}
 			}
 		}
