@@ -21,7 +21,7 @@ import (
 // which requests meet a limit of that rate and what it counts by, and then the size of each.
 func (c *comparison) compareRates(ctx context.Context, seeds []seed) error {
 	seeds = slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return !s.agreed })
-	for _, rate := range slices.Sorted(maps.Keys(c.sizes.Bursts)) {
+	for _, rate := range slices.Sorted(maps.Keys(c.sizes.LargestBurst)) {
 		c.progress("Comparing the limits of %s", rate)
 		limited, err := c.findLimits(ctx, rate, seeds)
 		if err != nil {
@@ -133,14 +133,14 @@ func (c *comparison) burstOf(s seed, rate sandbox.Rate) int {
 
 // Bounds on one burst: all of its requests, and those that wait at one time.
 const (
-	largestBurst = 20_000
-	maxDelayed   = 1000
+	maxBurst   = 20_000
+	maxDelayed = 1000
 )
 
 func (c *comparison) measureBursts(ctx context.Context, rate sandbox.Rate, seeds []seed) error {
 	// Where seeds share a key, a small burst after a large one would admit nothing.
 	slices.SortStableFunc(seeds, func(a, b seed) int { return cmp.Compare(c.burstOf(a, rate), c.burstOf(b, rate)) })
-	count := min(c.sizes.Bursts[rate], largestBurst) + 2
+	count := min(c.sizes.LargestBurst[rate], maxBurst) + 2
 	for len(seeds) > 0 {
 		_, err := c.withCopies(ctx, sandbox.Limits{Rate: rate}, func(p pair) {
 			// The slowest rate admits one more request after a minute, so new copies take over well before that.

@@ -54,7 +54,7 @@ func lineOf(n *nginxconf.Node) Line { return Line{n.At.String(), n.String()} }
 func (c *comparison) report() *Report {
 	report := &Report{
 		Requests: c.sent, Differences: []Difference{}, Documented: []Documented{}, NotReached: c.notReached(c.config.HTTP),
-		NotRun: append(append([]sandbox.Omission{}, c.nginxCopy.Omitted...), c.caddyCopy.Omitted...),
+		NotRun: append([]sandbox.Omission{}, slices.Concat(c.nginxCopy.Omitted, c.caddyCopy.Omitted, c.unmeasured())...),
 	}
 	// Findings are one difference if they have the same values, or if they are alike and in one scope.
 	type cause struct {

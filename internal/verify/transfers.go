@@ -63,11 +63,15 @@ func (c *comparison) compareTransfers(ctx context.Context, seeds []seed) error {
 func (c *comparison) compareConnections(p pair, seeds []seed) {
 	// A seed that was made for a key's table may be exempt where the plain one is not.
 	forTables := slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return s.For == s.Scope.At || s.inForce("limit_conn") == nil })
+	// Where nginx has no limit, Caddy is tried for a small one, and for any of a size that nginx lacks.
+	least := 1 + min(slices.Max(c.sizes.Connections), 32)
+	for _, size := range without(c.caddyCopy.Sizes.Connections, c.nginxSizes.Connections) {
+		least = max(least, 1+min(size, maxConnections))
+	}
 	measured := map[string]bool{}
 	for _, s := range append(onePerRoute(seeds), forTables[:min(len(forTables), 30)]...) {
 		lines := s.inForce("limit_conn")
-		// Where nginx has no limit, only a small limit in Caddy is looked for.
-		count := 1 + min(slices.Max(c.sizes.Connections), 32)
+		count := least
 		for _, line := range lines {
 			count = max(count, 1+min(int(nginxconf.ParseSize(line.Arg(1))), maxConnections))
 		}

@@ -45,7 +45,8 @@ type comparison struct {
 	config *nginxconf.Config
 	plan   *probe.Plan
 	folder *sandbox.Folder
-	sizes  sandbox.Sizes
+	// sizes has the limits of both configurations.
+	sizes, nginxSizes sandbox.Sizes
 
 	nginxCopy                    *nginxcopy.Copy
 	caddyCopy                    *caddycopy.Copy
@@ -117,6 +118,7 @@ func (c *comparison) prepare(binary *nginxcopy.Binary) (err error) {
 	}
 	c.sizes = c.caddyCopy.Sizes
 	c.nginxCopy.AddSizes(&c.sizes)
+	c.nginxCopy.AddSizes(&c.nginxSizes)
 	return nil
 }
 

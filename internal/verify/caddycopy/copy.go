@@ -30,7 +30,7 @@ type Source struct {
 type Copy struct {
 	// Omitted lists what is not on the allow-list.
 	Omitted []sandbox.Omission
-	// Sizes are the config's largest limits.
+	// Sizes are the config's limits.
 	Sizes sandbox.Sizes
 
 	source   Source

@@ -41,21 +41,22 @@ const (
 	LiftedConnections = 65535
 )
 
-// Sizes are the largest limits of a configuration, which tell how far to probe.
+// Sizes are the limits of a configuration, which tell how far to probe.
 type Sizes struct {
-	Bursts map[Rate]int
-	// Connections holds the number of each limit_conn line.
-	Connections []int
+	LargestBurst map[Rate]int
+	// Bursts and Connections hold the size of each limit_req and limit_conn line.
+	Bursts, Connections []int
 	// Speed and FreeBytes are the largest limit_rate and limit_rate_after.
 	Speed, FreeBytes int64
 }
 
 // AddBurst notes a limit_req line.
 func (s *Sizes) AddBurst(rate Rate, burst int) {
-	if s.Bursts == nil {
-		s.Bursts = map[Rate]int{}
+	if s.LargestBurst == nil {
+		s.LargestBurst = map[Rate]int{}
 	}
-	s.Bursts[rate] = max(s.Bursts[rate], burst)
+	s.LargestBurst[rate] = max(s.LargestBurst[rate], burst)
+	s.Bursts = append(s.Bursts, burst)
 }
 
 // AddSpeed notes a limit_rate. One from a variable is taken to be 1 MB a second at most.
