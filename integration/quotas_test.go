@@ -109,7 +109,7 @@ func TestQuotaRules(t *testing.T) {
 		name:   "plans-follow-their-file",
 		http:   plans,
 		server: `limit_window zone=w`,
-		files:  files{"plans.csv": "\ufeffkey,limit\r\nAb1,2\r\nab1,3\r\n", "typo.csv": "Ab1,9\nab1,3O\n", "empty.csv": "", "next.csv": "Ab1,4\ntrial1,3\n"},
+		files:  files{"plans.csv": "\ufeffkey,limit\r\nAb1,2\r\nab1,3\r\n", "typo.csv": "Ab1,9\nab1,3O\n", "empty.csv": "key,limit\n\n", "next.csv": "Ab1,4\ntrial1,3\n"},
 		steps: `
 			/ header=X-Api-Key:Ab1 => 200*2 429
 			/ header=X-Api-Key:ab1 => 200*3 429
@@ -117,7 +117,7 @@ func TestQuotaRules(t *testing.T) {
 			copy typo.csv plans.csv
 			log plans.csv:2: the value is not a whole number
 			copy empty.csv plans.csv
-			log the file is empty
+			log the file has no rows
 			/ header=X-Api-Key:Ab1 => 429
 			copy next.csv plans.csv
 			log table reloaded

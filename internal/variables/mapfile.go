@@ -27,10 +27,10 @@ func (f *MapFile) parse(path string, text follow.Text) (*keytable.Table, error) 
 	if text.MayBeCut {
 		return nil, fmt.Errorf("%s: %w", path, follow.ErrUnfinished)
 	}
-	if text.Content == "" && f.File != nil && f.Current().Len() > 0 {
-		return nil, fmt.Errorf("%s: the file is empty, as after an export that failed; to empty the table, leave a # comment in it", path)
-	}
 	table, err := keytable.Parse(path, text.Content)
+	if err == nil && table.Len() == 0 && f.File != nil && f.Current().Len() > 0 && !strings.Contains(text.Content, "#") {
+		return nil, fmt.Errorf("%s: the file has no rows, as after an export that failed; to empty the table, leave a # comment in it", path)
+	}
 	for i := 0; err == nil && i < len(f.checks); i++ {
 		err = table.Check(f.checks[i])
 	}
