@@ -67,6 +67,7 @@ func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error
 				"zone %q is declared differently at %s; make the two equal, or give one another name "+
 					"(a zone with no key= has ipv6_prefix=64)", declared.Name, earlier.Declared.At)}
 		}
+		earlier.Size = max(earlier.Size, sizeOf(declared, earlier.Window.Length)) // a quota's size=10m equals none
 		return earlier, nil
 	}
 	if declared.Sync && !e.hasStore {
@@ -118,11 +119,15 @@ func (e *Engine) compileZone(declared config.Zone, countsMissing bool) (_ *Zone,
 			z.Window.Calendar.Skew = clock.Skew
 		}
 	}
-	z.Size = cmp.Or(declared.Size, config.DefaultZoneSize)
-	if z.Window.Length >= zone.ShortestQuota {
-		z.Size, z.Named = cmp.Or(declared.Size, config.DefaultQuotaSize), z.Key.MayHaveNames()
-	}
+	z.Size, z.Named = sizeOf(declared, z.Window.Length), z.Window.Length >= zone.ShortestQuota && z.Key.MayHaveNames()
 	return z, cmp.Or(err, e.compileTier(z))
+}
+
+func sizeOf(declared config.Zone, window clock.Duration) int64 {
+	if window >= zone.ShortestQuota {
+		return cmp.Or(declared.Size, config.DefaultQuotaSize)
+	}
+	return cmp.Or(declared.Size, config.DefaultZoneSize)
 }
 
 // zoneID is part of the format of saved quotas and of a store's keys: it must never change.
