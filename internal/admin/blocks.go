@@ -51,6 +51,7 @@ func listBlocks(runtime *app.Runtime, most int) status.Blocks {
 	now := clock.Now()
 	runtime.Engine.Blocks.InForce(now, func(b blocklist.Block) { all = append(all, b) })
 	slices.SortFunc(all, func(a, b blocklist.Block) int {
+		// Operators' blocks, which have no offences, come first, and then the newest.
 		return cmp.Or(cmp.Compare(min(a.Offences, 1), min(b.Offences, 1)), cmp.Compare(b.Changed, a.Changed), a.Network.Addr().Compare(b.Network.Addr()))
 	})
 	listed := status.Blocks{Total: len(all), Blocks: []status.Block{}}

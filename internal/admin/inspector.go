@@ -29,8 +29,8 @@ type zoneInspector struct {
 	runtime *app.Runtime
 	zone    *engine.Zone
 	history *history.History
-	// noted has the keys that came to notice in the last day, with their texts and limits.
-	noted map[table.Key]topkeys.Entry
+	// inHistory has the keys that were limited or near their limit in the last day, with their texts and limits.
+	inHistory map[table.Key]topkeys.Entry
 	// fixedLimit is the limit that all of the zone's lines give, or 0.
 	fixedLimit algo.Cost
 	// listedLimits are the present limits of the secret keys that a map lists. Only top needs them.
@@ -38,11 +38,11 @@ type zoneInspector struct {
 }
 
 func inspect(runtime *app.Runtime, z *engine.Zone) zoneInspector {
-	s := zoneInspector{runtime: runtime, zone: z, history: runtime.Observer.History(z), noted: map[table.Key]topkeys.Entry{}, fixedLimit: z.FixedLimit()}
+	s := zoneInspector{runtime: runtime, zone: z, history: runtime.Observer.History(z), inHistory: map[table.Key]topkeys.Entry{}, fixedLimit: z.FixedLimit()}
 	for _, period := range []history.Period{history.Day, history.Hour} {
 		_, entries := s.history.Read(history.Now(), period)
 		for _, entry := range entries {
-			s.noted[entry.Key] = entry
+			s.inHistory[entry.Key] = entry
 		}
 	}
 	return s
@@ -78,68 +78,6 @@ func (s zoneInspector) eachShared(take func(zone.Usage)) error {
 	return fmt.Errorf("%w; the rest are as this node last saw them", cmp.Or(err, errTooManySharedKeys))
 }
 
-// top returns at most count keys of each sort.
-func (s zoneInspector) top(period history.Period, count int) status.Top {
-	top := status.Top{Zone: s.zone.Name, Period: period.String(), Limited: []status.LimitedKey{}}
-	_, entries := s.history.Read(history.Now(), period)
-	for _, entry := range entries[:min(count, len(entries))] {
-		if limited := namedCounts(entry.Counts).Limited; limited != (status.Limited{}) {
-			top.Limited = append(top.Limited, status.LimitedKey{Name: s.name(s.localUsage(entry.Key)), Limited: limited})
-		}
-	}
-
-	s.listedLimits = s.runtime.Engine.ListedLimits(s.zone)
-	used := leaders{most: count, score: func(u zone.Usage) float64 { return u.Used }}
-	near := leaders{most: count, score: s.nearness}
-	banned := leaders{most: count, score: func(u zone.Usage) float64 { return float64(u.BanLeft) }}
-	err := s.each(func(usage zone.Usage) {
-		used.consider(usage)
-		near.consider(usage)
-		banned.consider(usage)
-	})
-	if err != nil {
-		top.Incomplete = err.Error()
-	}
-	top.Used, top.Near, top.Banned = s.ranking(used), s.ranking(near), s.ranking(banned)
-	return top
-}
-
-// leaders counts the keys that have a score, and keeps those with the highest.
-type leaders struct {
-	most   int
-	score  func(zone.Usage) float64
-	kept   []scored
-	lowest float64 // the score to beat
-	total  int64
-}
-
-type scored struct {
-	zone.Usage
-	score float64
-}
-
-func (l *leaders) consider(usage zone.Usage) {
-	score := l.score(usage)
-	if score > 0 {
-		l.total++
-	}
-	if score > l.lowest {
-		l.kept = append(l.kept, scored{usage, score})
-	}
-	if len(l.kept) == 2*l.most {
-		l.kept = l.best()
-		l.lowest = l.kept[l.most-1].score
-	}
-}
-
-// best returns the leaders, highest first. Those that tie are in the same order every time.
-func (l *leaders) best() []scored {
-	slices.SortFunc(l.kept, func(a, b scored) int {
-		return cmp.Or(cmp.Compare(b.score, a.score), slices.Compare(a.Key[:], b.Key[:]))
-	})
-	return l.kept[:min(len(l.kept), l.most)]
-}
-
 // localUsage returns what this node knows of a key, without asking a store.
 func (s zoneInspector) localUsage(key table.Key) zone.Usage {
 	usage, _ := zone.Local{}.Inspect(clock.Now(), &s.zone.Zone, key) // only a store can fail
@@ -151,7 +89,7 @@ func (s zoneInspector) textOf(usage zone.Usage) string {
 	if _, isAddress := usage.Key.Address(); !isAddress && !usage.Key.IsDigest() {
 		return usage.Key.String()
 	}
-	if entry := s.noted[usage.Key]; usage.Name == "" && !entry.Cut {
+	if entry := s.inHistory[usage.Key]; usage.Name == "" && !entry.Cut {
 		return entry.Text
 	}
 	return usage.Name
@@ -161,7 +99,7 @@ func (s zoneInspector) name(usage zone.Usage) status.Name {
 	name := status.Name{Key: s.zone.Key.Spell(usage.Key)}
 	if usage.Name != "" {
 		name.Text = variables.Plain(usage.Name)
-	} else if entry := s.noted[usage.Key]; entry.Text != "" {
+	} else if entry := s.inHistory[usage.Key]; entry.Text != "" {
 		name.Text, name.Cut = variables.Plain(entry.Text), entry.Cut
 	}
 	return name
@@ -172,7 +110,7 @@ func (s zoneInspector) name(usage zone.Usage) status.Name {
 func (s zoneInspector) limit(usage zone.Usage) int64 {
 	limit := cmp.Or(s.zone.Limit, usage.Limit, s.fixedLimit)
 	if limit == 0 {
-		limit = s.noted[usage.Key].Limit
+		limit = s.inHistory[usage.Key].Limit
 	}
 	if s.zone.Tiered {
 		if text := s.textOf(usage); text != "" {
@@ -217,22 +155,14 @@ func (s zoneInspector) describe(usage zone.Usage, limit int64) status.Key {
 	return key
 }
 
-func (s zoneInspector) ranking(l leaders) status.Ranking {
-	ranking := status.Ranking{Keys: []status.Key{}, Total: l.total}
-	for _, leader := range l.best() {
-		ranking.Keys = append(ranking.Keys, s.describe(leader.Usage, s.limit(leader.Usage)))
-	}
-	return ranking
-}
-
 // detail returns all that is known of a key.
-func (s zoneInspector) detail(meant subject) (status.Detail, error) {
-	key := meant.key
+func (s zoneInspector) detail(target subject) (status.Detail, error) {
+	key := target.key
 	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
 	usage.Key = key
 	limit := s.limit(usage)
-	if meant.hasLimit {
-		limit = int64(meant.limit + usage.Granted)
+	if target.hasLimit {
+		limit = int64(target.limit + usage.Granted)
 	}
 	detail := status.Detail{Zone: s.zone.Name, Key: s.describe(usage, limit)}
 	_, entries := s.history.Read(history.Now(), history.Hour)
@@ -250,16 +180,29 @@ func (s zoneInspector) choose(keys []table.Key) table.Key {
 	return keys[max(0, slices.IndexFunc(keys, s.knows))]
 }
 
-func (s zoneInspector) knows(key table.Key) (known bool) {
-	if _, known = s.noted[key]; known {
+func (s zoneInspector) knows(key table.Key) bool {
+	if _, inHistory := s.inHistory[key]; inHistory {
 		return true
 	}
 	_, isAddress := key.Address()
 	if s.zone.Shared && s.zone.Key.Needs&variables.NeedsSecrecy != 0 && !isAddress && !key.IsDigest() {
 		// To ask for this key by name would be to tell the store what may be a secret.
-		_ = s.each(func(usage zone.Usage) { known = known || usage.Key == key }) // what cannot be read is not known
-		return known
+		held, _ := s.holds(key) // what cannot be read is not known
+		return held
 	}
 	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, key)
 	return err == nil && !usage.IsEmpty()
+}
+
+// holds looks for a text key in a shared zone without naming it to the store.
+func (s zoneInspector) holds(key table.Key) (held bool, err error) {
+	local := s.localUsage(key)
+	if _, inHistory := s.inHistory[key]; inHistory || !local.IsEmpty() {
+		return true, nil
+	}
+	if needs := s.zone.Key.Needs; needs&variables.NeedsSecrecy != 0 && needs&variables.NeedsLookup == 0 {
+		return false, nil // all of its text is digested
+	}
+	err = s.each(func(usage zone.Usage) { held = held || usage.Key == key })
+	return held, err
 }

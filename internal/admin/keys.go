@@ -30,56 +30,51 @@ type keyAction struct {
 // keyRoute answers with a key's state after the action.
 func keyRoute(action keyAction) caddy.AdminRoute {
 	return adminRoute(http.MethodPost, action.name, func(runtime *app.Runtime, r *http.Request) (any, error) {
-		order, err := readOrder(r)
-		if err != nil {
+		var order status.Order
+		if err := readJSON(r, &order, `{"zone": "api", "key": "192.0.2.7"}, with "duration": "15m" for a ban or "amount": 500 for a grant`); err != nil {
 			return nil, err
 		}
 		inspector, err := inspectNamed(runtime, order.Zone)
 		if err != nil {
 			return nil, err
 		}
-		meant, err := inspector.subjectOf(order)
+		target, err := inspector.subjectOf(order)
 		if err != nil {
 			return nil, apiError(http.StatusBadRequest, "%w", err)
 		}
-		note := inspector.noteOn(meant)
-		if err := action.apply(inspector, meant, order, note); err != nil {
+		note := inspector.noteOn(target)
+		if err := action.apply(inspector, target, order, note); err != nil {
 			return nil, err
 		}
-		detail, err := inspector.detail(meant)
+		detail, err := inspector.detail(target)
 		detail.Note = note
 		return detail, ledgerError(err)
 	})
 }
 
 // apply makes the action's change. note is what noteOn says of the key.
-func (a keyAction) apply(s zoneInspector, meant subject, order status.Order, note string) error {
+func (a keyAction) apply(s zoneInspector, target subject, order status.Order, note string) error {
 	z := s.zone
 	// Such a key is probably the map's source, which may be a secret. It must not be stored or logged.
-	mistaken := note != "" && meant.mayBeMapSource && !order.Force
+	mistaken := note != "" && target.mayBeMapSource && !order.Force
 	if mistaken && a.adds {
 		return apiError(http.StatusNotFound, "%s; if it is the right key, add --force", note)
 	}
 	if mistaken || a.change == nil {
 		return nil
 	}
-	if err := a.change(s.runtime, z, meant.key, order); err != nil {
+	if err := a.change(s.runtime, z, target.key, order); err != nil {
 		return err
 	}
-	if a.adds && z.Named && meant.name != "" {
-		s.runtime.Engine.Ledger.Name(clock.Now(), &z.Zone, meant.key, meant.name)
+	if a.adds && z.Named && target.name != "" {
+		s.runtime.Engine.Ledger.Name(clock.Now(), &z.Zone, target.key, target.name)
 	}
-	fields := []zap.Field{zap.String("action", a.name), zap.String("zone", z.Name), zap.String("key", z.Key.Spell(meant.key))}
+	fields := []zap.Field{zap.String("action", a.name), zap.String("zone", z.Name), zap.String("key", z.Key.Spell(target.key))}
 	if order.Amount != 0 {
 		fields = append(fields, zap.Int64("amount", order.Amount))
 	}
 	s.runtime.Logger.Info("key changed by an operator", fields...)
 	return nil
-}
-
-func readOrder(r *http.Request) (order status.Order, err error) {
-	err = readJSON(r, &order, `{"zone": "api", "key": "192.0.2.7"}, with "duration": "15m" for a ban or "amount": 500 for a grant`)
-	return order, err
 }
 
 // readJSON reads a request's body into order. An error shows the example.

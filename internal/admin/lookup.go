@@ -18,7 +18,6 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/topkeys"
 	"github.com/caddylimits/caddy-limits/internal/variables"
-	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
 // lookUp gathers all that is known of an address, a key or a header line. The text may be a secret,
@@ -34,7 +33,8 @@ func lookUp(runtime *app.Runtime, inv *inventory, text string) dashboard.Lookup 
 			lookup.Unknown = append(lookup.Unknown, z.Name)
 		}
 	}
-	if lookup.IsAddress = address.IsValid(); lookup.IsAddress {
+	lookup.IsAddress = address.IsValid()
+	if lookup.IsAddress {
 		lookup.Access = inv.accessOf(address)
 		if b, blocked := runtime.Engine.BlockOf(address); blocked {
 			lookup.Block = new(blockStatus(b, clock.Now()))
@@ -53,17 +53,17 @@ func addressIn(text string) netip.Addr {
 
 // find returns the client's state in the zone, if the zone has a record of it or cannot tell.
 func (s zoneInspector) find(text string, address netip.Addr) (_ dashboard.Finding, found bool) {
-	for _, meant := range s.candidates(text, address) {
+	for _, target := range s.candidates(text, address) {
 		// Short text is its own key, and may be a secret that was meant for another zone. So a store
 		// is asked for it by name only if the zone holds it already.
-		if s.zone.Shared && !address.IsValid() && !meant.key.IsDigest() && meant.key.String() == text {
-			if held, err := s.holds(meant.key); !held && err != nil {
+		if s.zone.Shared && !address.IsValid() && !target.key.IsDigest() && target.key.String() == text {
+			if held, err := s.holds(target.key); !held && err != nil {
 				return dashboard.Finding{Fault: "Not all of the store could be searched; ask with caddy limits show."}, true
 			} else if !held {
 				continue
 			}
 		}
-		detail, err := s.detail(meant)
+		detail, err := s.detail(target)
 		if err != nil {
 			return dashboard.Finding{Fault: "The store does not answer."}, true
 		}
@@ -82,19 +82,6 @@ func (s zoneInspector) find(text string, address netip.Addr) (_ dashboard.Findin
 	return dashboard.Finding{OtherKey: true, Detail: status.Detail{LastHour: namedCounts(clients[i].Counts).Limited}}, true
 }
 
-// holds looks for a text key in a shared zone without naming it to the store.
-func (s zoneInspector) holds(key table.Key) (held bool, err error) {
-	local := s.localUsage(key)
-	if _, noted := s.noted[key]; noted || !local.IsEmpty() {
-		return true, nil
-	}
-	if needs := s.zone.Key.Needs; needs&variables.NeedsSecrecy != 0 && needs&variables.NeedsLookup == 0 {
-		return false, nil // all of its text is digested
-	}
-	err = s.each(func(usage zone.Usage) { held = held || usage.Key == key })
-	return held, err
-}
-
 // candidates returns the zone's keys that the text may stand for, the likeliest first.
 func (s zoneInspector) candidates(text string, address netip.Addr) (all []subject) {
 	readings := []string{text}
@@ -104,19 +91,19 @@ func (s zoneInspector) candidates(text string, address netip.Addr) (all []subjec
 	for _, reading := range readings {
 		keys, _ := s.zone.Key.Meant(reading) // text that cannot be one of its keys gives none
 		for _, key := range keys {
-			meant := subject{key: key}
+			target := subject{key: key}
 			if key == table.TextKey([]byte(text), true) || key == table.TextKey([]byte(text), false) {
-				meant.limit, meant.hasLimit = s.zone.LimitOfKey(text)
+				target.limit, target.hasLimit = s.zone.LimitOfKey(text)
 			}
-			all = append(all, meant)
+			all = append(all, target)
 		}
 	}
 	for _, line := range s.headerLines(text) {
 		// A map's default is every stranger's key, and says nothing about this client.
 		name, _, _ := strings.Cut(line, ":")
 		stranger, strangerErr := s.subjectWith([]string{name + ": \x00"})
-		if meant, err := s.subjectWith([]string{line}); err == nil && (strangerErr != nil || meant.key != stranger.key) {
-			all = append(all, meant)
+		if target, err := s.subjectWith([]string{line}); err == nil && (strangerErr != nil || target.key != stranger.key) {
+			all = append(all, target)
 		}
 	}
 	return all

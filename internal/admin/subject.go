@@ -42,51 +42,51 @@ func (s zoneInspector) subjectOf(order status.Order) (subject, error) {
 	return s.subjectWith(order.Headers)
 }
 
-func (s zoneInspector) subjectNamed(text string) (meant subject, _ error) {
+func (s zoneInspector) subjectNamed(text string) (target subject, _ error) {
 	keys, err := s.zone.Key.Meant(text)
 	if err != nil {
-		return meant, err
+		return target, err
 	}
-	meant.key = s.choose(keys)
-	_, isAddress := meant.key.Address()
+	target.key = s.choose(keys)
+	_, isAddress := target.key.Address()
 	if _, isDigest := table.ParseDigest(text); isDigest || isAddress {
-		return meant, nil
+		return target, nil
 	}
 	if unquoted, err := strconv.Unquote(text); err == nil && text[0] == '"' {
 		text = unquoted
 	}
-	meant.limit, meant.hasLimit = s.zone.LimitOfKey(text)
+	target.limit, target.hasLimit = s.zone.LimitOfKey(text)
 	if s.zone.Key.MayHaveNames() {
-		meant.mayBeMapSource = s.zone.Key.Needs&variables.NeedsLookup != 0
-		if meant.key.IsDigest() {
-			meant.name = text
+		target.mayBeMapSource = s.zone.Key.Needs&variables.NeedsLookup != 0
+		if target.key.IsDigest() {
+			target.name = text
 		}
 	}
-	return meant, nil
+	return target, nil
 }
 
 // subjectWith works out the key of a request that has the headers.
-func (s zoneInspector) subjectWith(lines []string) (meant subject, _ error) {
+func (s zoneInspector) subjectWith(lines []string) (target subject, _ error) {
 	header := http.Header{}
 	for _, line := range lines {
 		name, value, ok := strings.Cut(line, ":")
 		if !ok {
-			return meant, errors.New(`a header is written "Name: value"`)
+			return target, errors.New(`a header is written "Name: value"`)
 		}
 		header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 	}
 	// If two requests that differ in all else agree, the headers are all that it takes.
 	z, one, other := s.zone, sampleRequest(header, "192.0.2.1", "a"), sampleRequest(header, "2001:db8::1", "b")
 	var otherKey table.Key
-	hasKey := z.Key.Of(one, &meant.key) && z.Key.Of(other, &otherKey)
-	if !hasKey || one.Err != nil || meant.key != otherKey {
-		return meant, fmt.Errorf("those headers alone do not give this zone's key, which is %s", z.Declared.Key)
+	hasKey := z.Key.Of(one, &target.key) && z.Key.Of(other, &otherKey)
+	if !hasKey || one.Err != nil || target.key != otherKey {
+		return target, fmt.Errorf("those headers alone do not give this zone's key, which is %s", z.Declared.Key)
 	}
-	meant.name = string(z.Key.Reveal(one, meant.key))
+	target.name = string(z.Key.Reveal(one, target.key))
 	limit, known := z.LimitOfRequest(one)
 	otherLimit, _ := z.LimitOfRequest(other)
-	meant.limit, meant.hasLimit = limit, known && limit == otherLimit && one.Err == nil
-	return meant, nil
+	target.limit, target.hasLimit = limit, known && limit == otherLimit && one.Err == nil
+	return target, nil
 }
 
 // sampleRequest returns a request with the headers, in which word stands for all that they leave open.
@@ -105,13 +105,13 @@ func sampleRequest(header http.Header, client, word string) *variables.Request {
 }
 
 // noteOn returns a note for a key that the zone has no record of, and otherwise "".
-func (s zoneInspector) noteOn(meant subject) string {
-	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, meant.key)
-	if _, noted := s.noted[meant.key]; noted || err != nil || !usage.IsEmpty() || usage.Limit > 0 || usage.Name != "" {
+func (s zoneInspector) noteOn(target subject) string {
+	usage, err := s.runtime.Engine.Ledger.Inspect(clock.Now(), &s.zone.Zone, target.key)
+	if _, inHistory := s.inHistory[target.key]; inHistory || err != nil || !usage.IsEmpty() || usage.Limit > 0 || usage.Name != "" {
 		return ""
 	}
 	note := fmt.Sprintf("zone %s has never seen this key, or no longer remembers it; the zone's key is %s", s.zone.Name, s.zone.Declared.Key)
-	if meant.mayBeMapSource {
+	if target.mayBeMapSource {
 		note += `, so give that value, or have it worked out from a request's header with -H "Name: value"`
 	}
 	return note

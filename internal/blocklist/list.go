@@ -44,7 +44,8 @@ func (l *List) Find(now clock.Time, address netip.Addr) (found Block, blocked bo
 		l.lastEnd.CompareAndSwap(end, 0)
 		return Block{}, false
 	}
-	if address = address.Unmap(); !address.IsValid() {
+	address = address.Unmap()
+	if !address.IsValid() {
 		return Block{}, false
 	}
 	l.mu.RLock()

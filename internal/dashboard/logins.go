@@ -56,7 +56,8 @@ func (l *Logins) Begin(now clock.Time, client netip.Addr) (succeeded func(), all
 }
 
 func (l *Logins) count(client netip.Addr, stranger bool, change int) {
-	if l.failures[client] += change; l.failures[client] == 0 {
+	l.failures[client] += change
+	if l.failures[client] == 0 {
 		delete(l.failures, client)
 	}
 	if stranger {

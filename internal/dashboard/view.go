@@ -130,7 +130,8 @@ func (v *view) coverage(spans []Span) string {
 
 // moment writes a time, with its date if that is not today's.
 func moment(t, now time.Time) string {
-	if t, now = t.UTC(), now.UTC(); t.Format(time.DateOnly) == now.Format(time.DateOnly) {
+	t = t.UTC()
+	if t.Format(time.DateOnly) == now.UTC().Format(time.DateOnly) {
 		return t.Format("15:04:05 MST")
 	}
 	return t.Format("2 Jan 2006 15:04 MST")

@@ -68,7 +68,8 @@ func Save(path string, histories map[string]*History) error {
 	})
 	room, stepsWithKeys := mostSavedSteps, 0
 	for i, id := range ids {
-		if room -= len(pasts[id].steps[Hour]) + len(pasts[id].steps[Day]) + len(pasts[id].spans); room < 0 {
+		room -= len(pasts[id].steps[Hour]) + len(pasts[id].steps[Day]) + len(pasts[id].spans)
+		if room < 0 {
 			ids = ids[:i]
 			break
 		}
@@ -176,7 +177,7 @@ func (saved savedPast) decode() (p past, _ error) {
 				}
 				keys = append(keys, topkeys.Entry{Key: table.Key(k.Key), Counts: k.Counts, Limit: k.Limit, Text: string(k.Text), Cut: k.Cut})
 			}
-			p.book(Period(period), Step{step.Start, step.Counts, keys})
+			p.addStep(Period(period), Step{step.Start, step.Counts, keys})
 		}
 	}
 	return p, nil
@@ -190,7 +191,7 @@ func (h *History) prepend(earlier past) {
 	}
 	for period, steps := range h.steps {
 		for _, step := range steps {
-			earlier.book(Period(period), step)
+			earlier.addStep(Period(period), step)
 		}
 	}
 	earlier.spans = append(earlier.spans, h.spans...)

@@ -67,7 +67,7 @@ type Span struct{ From, To clock.Time }
 // mostSpans bounds the restarts of one day. Beyond it, a history claims to cover less than it does.
 const mostSpans = 50
 
-// past is all that a history has booked. It has only the steps in which something happened, oldest first.
+// past is all that a history has recorded. It has only the steps in which something happened, oldest first.
 type past struct {
 	steps [len(shapes)][]Step
 	spans []Span
@@ -96,7 +96,7 @@ func (h *History) Sketch() *topkeys.Sketch {
 	return h.sketch.Load()
 }
 
-// Advance books what has happened since the last call to the steps in which that call fell.
+// Advance adds what has happened since the last call to the steps in which that call fell.
 func (h *History) Advance(now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -111,7 +111,7 @@ func (h *History) Advance(now clock.Time) {
 	h.counted = totals
 	if added != (topkeys.Counts{}) || len(keys) > 0 {
 		for p := range h.steps {
-			h.book(Period(p), Step{h.end(), added, keys})
+			h.addStep(Period(p), Step{h.end(), added, keys})
 		}
 	}
 	h.moveTo(now)
@@ -119,8 +119,8 @@ func (h *History) Advance(now clock.Time) {
 
 func (p *past) end() clock.Time { return p.spans[len(p.spans)-1].To }
 
-// book adds to the step that a time falls in. No earlier time may follow.
-func (p *past) book(period Period, more Step) {
+// addStep adds to the step that a time falls in. No earlier time may follow.
+func (p *past) addStep(period Period, more Step) {
 	steps, start := p.steps[period], more.Start.Truncate(period.Step())
 	if len(steps) == 0 || steps[len(steps)-1].Start < start {
 		steps = append(steps, Step{Start: start})

@@ -40,7 +40,6 @@ func (b *Budget) Allow(now clock.Time) bool {
 	}
 }
 
-// drop counts a line as dropped.
 func (b *Budget) drop() {
 	if b.dropped.Add(1) == 1 {
 		time.AfterFunc(time.Second, func() { b.Dropped(b.dropped.Swap(0)) })

@@ -20,9 +20,7 @@ func (o *Observer) BlockBegan(s *engine.RequestState, b blocklist.Block) {
 
 // AnnounceBlock emits the event of a block that has just begun on this node.
 func (o *Observer) AnnounceBlock(b blocklist.Block) {
-	if a := &o.events; a.wanted(eventBlocked) {
-		enqueue(a.queues, a.queues.keys, keyEvent{name: eventBlocked, block: &b})
-	}
+	o.events.announceKey(keyEvent{name: eventBlocked, block: &b})
 }
 
 func blockData(b *blocklist.Block) map[string]any {
@@ -33,5 +31,5 @@ func blockData(b *blocklist.Block) map[string]any {
 	return data
 }
 
-// RefusedForBlock implements engine.Observer. It logs nothing, since that is what a flood would cost.
+// RefusedForBlock implements engine.Observer. It logs nothing, since a flood would fill the log.
 func (o *Observer) RefusedForBlock(blocklist.Block) { o.records.BlockedRequests.Add(1) }

@@ -63,7 +63,7 @@ type keyEvent struct {
 	limit          algo.Cost
 	ban            clock.Duration
 	dryRun, manual bool
-	// block stands in for all the rest but the name, in the event of a block.
+	// block is set for limit_blocked, which uses no other field but the name.
 	block *blocklist.Block
 }
 
@@ -80,8 +80,8 @@ func enqueue[E any](queues *eventQueues, queue chan E, event E) {
 	}
 }
 
-// announcer emits one config's events, on a goroutine of its own.
-type announcer struct {
+// emitter emits one config's events, on a goroutine of its own.
+type emitter struct {
 	queues *eventQueues
 	events *caddyevents.App
 	origin *eventOrigin
@@ -107,7 +107,7 @@ func (o *eventOrigin) Provision(ctx caddy.Context) error {
 	return nil
 }
 
-func (a *announcer) provision(ctx caddy.Context, shared *store.Ledger) error {
+func (a *emitter) provision(ctx caddy.Context, shared *store.Ledger) error {
 	events, err := ctx.App("events")
 	if err != nil {
 		return err
@@ -125,22 +125,22 @@ func (a *announcer) provision(ctx caddy.Context, shared *store.Ledger) error {
 }
 
 // Handle hears that Caddy has started the config.
-func (a *announcer) Handle(context.Context, caddy.Event) error {
+func (a *emitter) Handle(context.Context, caddy.Event) error {
 	if a.started.CompareAndSwap(false, true) {
 		go a.run()
 	}
 	return nil
 }
 
-func (a *announcer) close() {
+func (a *emitter) close() {
 	if a.unwatch != nil {
 		a.unwatch()
 	}
 }
 
-func (a *announcer) wanted(name string) bool { return !a.started.Load() || a.events.ShouldEmit(name) }
+func (a *emitter) wanted(name string) bool { return !a.started.Load() || a.events.ShouldEmit(name) }
 
-func (a *announcer) run() {
+func (a *emitter) run() {
 	for a.running.Err() == nil {
 		select {
 		case event := <-a.queues.server:
@@ -168,12 +168,12 @@ func (e *keyEvent) data() map[string]any {
 	return data
 }
 
-// episodes announces what began with a claim.
-func (a *announcer) episodes(j engine.Judgement) {
+// announceOnsets announces that a claim has brought its key near its limit, over it, or into a ban.
+func (a *emitter) announceOnsets(j engine.Judgement) {
 	c := j.Claim
 	for _, kind := range onsetEvents {
-		if c.Onset&kind.onset != 0 && a.wanted(kind.name) {
-			enqueue(a.queues, a.queues.keys, keyEvent{
+		if c.Onset&kind.onset != 0 {
+			a.announceKey(keyEvent{
 				name: kind.name, zone: j.Line.Zone, key: c.Key, client: j.Request.Client(),
 				level: c.Level, limit: c.Allowance(), ban: j.Line.Claim.Ban, dryRun: c.DryRun,
 			})
@@ -183,18 +183,22 @@ func (a *announcer) episodes(j engine.Judgement) {
 
 // BannedByOperator announces a ban that was made through the admin endpoint.
 func (o *Observer) BannedByOperator(z *engine.Zone, key table.Key, duration clock.Duration) {
-	if a := &o.events; a.wanted(eventBanned) {
-		enqueue(a.queues, a.queues.keys, keyEvent{name: eventBanned, zone: z, key: key, ban: duration, manual: true})
+	o.events.announceKey(keyEvent{name: eventBanned, zone: z, key: key, ban: duration, manual: true})
+}
+
+func (a *emitter) announceKey(event keyEvent) {
+	if a.wanted(event.name) {
+		enqueue(a.queues, a.queues.keys, event)
 	}
 }
 
-func (a *announcer) announce(name string, data map[string]any) {
+func (a *emitter) announce(name string, data map[string]any) {
 	if a.wanted(name) {
 		enqueue(a.queues, a.queues.server, serverEvent{name, data})
 	}
 }
 
-func (a *announcer) zoneFull(z *engine.Zone) {
+func (a *emitter) zoneFull(z *engine.Zone) {
 	a.announce(eventZoneFull, map[string]any{"zone": z.Name, "size": z.Size})
 }
 
@@ -208,7 +212,7 @@ func (o *Observer) BreakerOpened(upstream string) {
 	o.events.announce(eventBreakerOpen, map[string]any{"upstream": variables.Plain(upstream)})
 }
 
-func (a *announcer) storeChanged(state storeState, err error) {
+func (a *emitter) storeChanged(state storeState, err error) {
 	if a.queues.lastStoreState.Swap(state) == state {
 		return
 	}

@@ -77,7 +77,7 @@ func limitedFields(j engine.Judgement, delayed bool) []zap.Field {
 	z, c := j.Line.Zone, j.Claim
 	fields := []zap.Field{zap.String("key", z.Key.Spell(c.Key))}
 	if z.Kind == zone.Req {
-		fields = append(fields, zap.Float64("excess", float64(max(0, c.Level-algo.Request)/1000)/1000))
+		fields = append(fields, zap.Float64("excess", float64(max(0, c.Level-algo.Request)/1000)/1000)) // three decimals, as in nginx
 	}
 	if delayed {
 		fields = append(fields, zap.Duration("delay", c.Wait.Std()))

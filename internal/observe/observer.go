@@ -57,7 +57,7 @@ type Observer struct {
 	logger          *zap.Logger
 	denials, faults *Log
 	blocks          *Log
-	events          announcer
+	events          emitter
 	proxy           undeclaredProxy
 	// zones is indexed by engine.Zone.Index, once the config has started.
 	zones []observedZone
@@ -78,7 +78,7 @@ type observedZone struct {
 func New(running context.Context, records *Records, logger *zap.Logger) *Observer {
 	return &Observer{
 		records: records, logger: logger, denials: NewLog(logger), faults: NewLog(logger), blocks: NewLog(logger),
-		events: announcer{queues: &records.events, running: running},
+		events: emitter{queues: &records.events, running: running},
 	}
 }
 
@@ -174,7 +174,7 @@ func (o *Observer) record(j engine.Judgement) {
 	// A key near its limit is noted too, for the sake of its text and its limit.
 	if result := c.Result(); result != zone.Passed || c.Onset&zone.NearLimit != 0 {
 		sketch := observed.history.Sketch()
-		if unnamed := sketch.Add(c.Key, result, c.Limit); unnamed {
+		if isNew := sketch.Add(c.Key, result, c.Limit); isNew {
 			if text := z.Key.Reveal(&j.Request.Request, c.Key); text != nil {
 				sketch.Name(c.Key, text)
 			}
@@ -190,11 +190,11 @@ func (o *Observer) record(j engine.Judgement) {
 		}
 	}
 	if c.Onset&^zone.Full != 0 {
-		o.events.episodes(j)
+		o.events.announceOnsets(j)
 	}
 }
 
-// beginsFull notes that the zone lacks room, and reports whether it has had enough for some time.
+// beginsFull notes that the zone lacks room, and reports whether that follows ten minutes with enough.
 func (r *zoneRecord) beginsFull(now clock.Time) bool {
 	const quiet = 10 * 60 * clock.Second
 	second, last := now.Truncate(clock.Second), r.lastFull.Load()

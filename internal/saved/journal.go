@@ -34,15 +34,15 @@ const (
 // and when it is whole the batches from before its start are dropped.
 type journal struct {
 	zone *zone.Zone
-	// leaving is set once no config has the zone. It is forgotten after its last write.
-	leaving bool
-	// wanted is set once the zone has had something to save, and looked is when that was last asked.
-	wanted bool
-	looked clock.Time
+	// closing is set once no config has the zone. It is forgotten after its last write.
+	closing bool
+	// hasData is set once the zone has had something to save, which was last checked at checkedAt.
+	hasData   bool
+	checkedAt clock.Time
 	// loaded is set while the zone has all that the open file holds of it.
 	loaded bool
-	// passedOver is set if the file has counts from when the zone's window was long.
-	passedOver bool
+	// skippedCounts is set if the file has counts that were not loaded, because the window is now too short to save.
+	skippedCounts bool
 
 	// unwritten is what the file should hold. Its batches are the ones that it lacks.
 	unwritten change
@@ -82,28 +82,28 @@ func (j *journal) follow(z *zone.Zone, now clock.Time) {
 		j.stale = true
 	}
 	if z.IsQuota() && !j.zone.IsQuota() {
-		j.stale, j.loaded = true, j.loaded && !j.passedOver
+		j.stale, j.loaded = true, j.loaded && !j.skippedCounts
 	}
 	j.zone = z
 }
 
-// look notes whether the zone has something to save. A ban does not remember its length, but one
-// that began since the last look shows it by its end.
-func (j *journal) look(now clock.Time) {
-	j.wanted = j.wanted || j.zone.IsQuota() || j.zone.LastBanEnd().Sub(j.looked) >= hour-clockSlack
-	j.looked = now
+// checkForData notes whether the zone has something to save. A ban does not remember its length, but one
+// that began since the last check shows it by its end.
+func (j *journal) checkForData(now clock.Time) {
+	j.hasData = j.hasData || j.zone.IsQuota() || j.zone.LastBanEnd().Sub(j.checkedAt) >= hour-clockSlack
+	j.checkedAt = now
 }
 
 // load gives the zone what the file holds of it, except for keys that it knows itself.
 func (j *journal) load(f *file, at moment) error {
 	z := j.zone
-	j.wanted, j.passedOver, j.snapshot, j.tailsFrom = true, false, nil, never
+	j.hasData, j.skippedCounts, j.snapshot, j.tailsFrom = true, false, nil, never
 	j.renew(at)
 	z.Track(true)
 	err := f.read(z.ID, func(batch []byte) error {
 		return decode(batch, at, func(record zone.Record) {
 			if !z.IsQuota() && record.Kind != zone.BanRecord {
-				j.passedOver = true
+				j.skippedCounts = true
 				return
 			}
 			j.note(record)
@@ -149,7 +149,7 @@ func (j *journal) collect(at moment) {
 	}
 	s := j.snapshot
 	if s != nil {
-		for ; s.done < s.parts && (out.size < snapshotStep || j.leaving); s.done++ {
+		for ; s.done < s.parts && (out.size < snapshotStep || j.closing); s.done++ {
 			z.Snapshot(at.now, s.done, s.parts, save)
 		}
 		s.size += out.size
@@ -203,7 +203,7 @@ func (j *journal) countEvictions() {
 
 // reportLoss tells of lost counts at once, and then at most once a minute.
 func (j *journal) reportLoss(logger *zap.Logger, now clock.Time) {
-	if j.lost == 0 || now.Sub(j.reported) < complainEvery && !j.leaving {
+	if j.lost == 0 || now.Sub(j.reported) < logEvery && !j.closing {
 		return
 	}
 	logger.Error("saved counts were lost because the zone is too small; give it a larger size",
@@ -217,10 +217,10 @@ func (j *journal) reportLoss(logger *zap.Logger, now clock.Time) {
 func (j *journal) needsSnapshot(at moment) bool {
 	held := &j.unwritten
 	clockWasSet := max(at.skew-j.renewed.skew, j.renewed.skew-at.skew) > clockSlack
-	if j.stale || clockWasSet || j.leaving && j.hasTails {
+	if j.stale || clockWasSet || j.closing && j.hasTails {
 		return true // even in place of one in progress
 	}
-	return j.snapshot == nil && !j.leaving && !held.empty() &&
+	return j.snapshot == nil && !j.closing && !held.empty() &&
 		(held.Size > 2*held.Snapshot+snapshotSlack || held.Expires <= at.wall() || at.now.Sub(j.renewed.now) >= snapshotAge)
 }
 

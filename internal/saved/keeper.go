@@ -1,13 +1,10 @@
 // Package saved keeps long windows and long bans in a file, so that they outlive the process.
 //
-// Memory is the truth and the file follows it: requests only mark the keys that they change, and
+// Limits are decided in memory, and the file follows: requests only mark the keys that they change, and
 // a Keeper writes those a few times a second. The file is read when a zone is first met.
 package saved
 
 import (
-	"errors"
-	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -25,8 +22,8 @@ const (
 	interval = 400 * time.Millisecond
 	// lockWait lets a Caddy that is exiting finish.
 	lockWait = 10 * time.Second
-	// complainEvery is how often a failure that lasts is logged.
-	complainEvery = 60 * clock.Second
+	// logEvery is how often a failure that lasts is logged.
+	logEvery = 60 * clock.Second
 )
 
 // isMirror reports whether a store judges all of the zone's requests. What this node knows of such a
@@ -48,14 +45,14 @@ type Keeper struct {
 	holdsMu sync.Mutex
 	holds   []*Hold
 
-	mu         sync.Mutex
-	file       *file
-	journals   map[string]*journal
-	logger     *zap.Logger
-	needsFile  bool // some hold does
-	running    bool
-	failing    bool
-	complained clock.Time
+	mu        sync.Mutex
+	file      *file
+	journals  map[string]*journal
+	logger    *zap.Logger
+	needsFile bool // some hold does
+	running   bool
+	failing   bool
+	loggedAt  clock.Time
 	// yielded, if not nil, is the file's index as it was when Yield let go of it.
 	yielded map[string]extent
 }
@@ -66,122 +63,6 @@ func NewKeeper(path string) *Keeper {
 		path: path, interval: interval, lockWait: lockWait, journals: map[string]*journal{},
 		clock: func() moment { return moment{clock.Now(), clock.Skew()} },
 	}
-}
-
-// Hold is one config's zones, which are saved until Close.
-type Hold struct {
-	keeper      *Keeper
-	zones       map[string]*zone.Zone
-	needsFile   bool
-	onlyMirrors bool
-	logger      *zap.Logger
-}
-
-// Open starts to save a config's zones, which must be open, and loads those that no other hold
-// has. longBans says that the config has a line for which KeepsBan holds.
-func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*Hold, error) {
-	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, onlyMirrors: true, logger: logger}
-	for _, z := range zones {
-		h.zones[z.ID] = z
-		h.needsFile = h.needsFile || z.IsQuota() && !isMirror(z)
-		h.onlyMirrors = h.onlyMirrors && isMirror(z)
-	}
-	if len(h.zones) == 0 || k.join(h) {
-		return h, nil
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if err := k.loadHold(h); err != nil {
-		k.closeIfIdle()
-		return nil, explain(k.path, err)
-	}
-	k.holdsMu.Lock()
-	k.holds = append(k.holds, h)
-	k.holdsMu.Unlock()
-	now := k.clock().now
-	k.review(now)
-	for id := range h.zones {
-		k.journals[id].reportLoss(logger, now)
-	}
-	if !k.running {
-		k.running = true
-		go k.run()
-	}
-	return h, nil
-}
-
-// join adds a hold that brings nothing new, as after most reloads, and reports whether it did.
-func (k *Keeper) join(h *Hold) bool {
-	k.holdsMu.Lock()
-	defer k.holdsMu.Unlock()
-	covered := slices.ContainsFunc(k.holds, func(other *Hold) bool {
-		for id, z := range h.zones {
-			if known := other.zones[id]; known == nil || z.IsQuota() && !known.IsQuota() {
-				return false
-			}
-		}
-		return other.needsFile || !h.needsFile
-	})
-	if covered {
-		k.holds = append(k.holds, h)
-	}
-	return covered
-}
-
-// loadHold loads a new hold's zones. If it fails, the keeper has taken on none of them.
-func (k *Keeper) loadHold(h *Hold) error {
-	_, statErr := os.Stat(k.path)
-	if k.file == nil && (h.needsFile || statErr == nil) {
-		var wait time.Duration
-		if len(k.journals) == 0 { // otherwise requests are being served, and may wait with us
-			wait = k.lockWait
-		}
-		switch err := k.open(wait); {
-		case err == nil, h.onlyMirrors:
-		case errors.Is(err, errInUse) && !h.needsFile:
-			h.logger.Warn("bans that operators set will not be loaded or saved", zap.Error(explain(k.path, err)))
-		default:
-			return err
-		}
-	}
-	at, loaded := k.clock(), map[string]*journal{}
-	for id, z := range h.zones {
-		j := k.journals[id]
-		if j == nil {
-			j = &journal{zone: z, looked: at.now, evicted: z.Stats().Evicted}
-			if k.file != nil {
-				restoreOrigin(z, k.file.index[id])
-			}
-		} else if j.leaving || remembersMore(z, j.zone, at.now) {
-			j.follow(z, at.now)
-		}
-		if err := k.load(j, at); err != nil {
-			return err
-		}
-		loaded[id] = j
-	}
-	maps.Copy(k.journals, loaded)
-	return nil
-}
-
-// Close ends the hold, and writes all that is left of the zones that no other hold has. If that
-// fails, the keeper goes on trying for as long as the process lives.
-func (h *Hold) Close() error {
-	k := h.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.holdsMu.Lock()
-	before := len(k.holds)
-	k.holds = slices.DeleteFunc(k.holds, func(other *Hold) bool { return other == h })
-	wasHeld := len(k.holds) < before
-	k.holdsMu.Unlock()
-	if !wasHeld {
-		return nil
-	}
-	if k.yielded != nil && !k.reclaim() {
-		return nil
-	}
-	return explain(k.path, k.save())
 }
 
 func (k *Keeper) run() {
@@ -203,9 +84,9 @@ func (k *Keeper) tick() bool {
 	}
 	err, now := k.save(), k.clock().now
 	switch {
-	case err != nil && (!k.failing || now.Sub(k.complained) >= complainEvery):
+	case err != nil && (!k.failing || now.Sub(k.loggedAt) >= logEvery):
 		k.logger.Error("cannot save quotas and bans; they stay in force, and saving will be tried again", zap.Error(explain(k.path, err)))
-		k.complained = now
+		k.loggedAt = now
 	case err == nil && k.failing:
 		k.logger.Info("quotas and bans are saved again", zap.String("file", k.path))
 	}
@@ -213,9 +94,9 @@ func (k *Keeper) tick() bool {
 	return k.running
 }
 
-// review points each journal at its zone as the holds have it. While two configs have a zone, the
+// updateJournals points each journal at its zone as the holds have it. While two configs have a zone, the
 // one that remembers more counts, so a reload that fails loses nothing.
-func (k *Keeper) review(now clock.Time) {
+func (k *Keeper) updateJournals(now clock.Time) {
 	k.holdsMu.Lock()
 	holds := slices.Clone(k.holds)
 	k.holdsMu.Unlock()
@@ -230,12 +111,12 @@ func (k *Keeper) review(now clock.Time) {
 				chosen = z
 			}
 		}
-		j.leaving = chosen == nil
-		if !j.leaving {
+		j.closing = chosen == nil
+		if !j.closing {
 			j.follow(chosen, now)
 		}
-		j.look(now)
-		if j.leaving && !j.wanted {
+		j.checkForData(now)
+		if j.closing && !j.hasData {
 			delete(k.journals, id)
 		}
 	}
@@ -248,7 +129,7 @@ func remembersMore(z, other *zone.Zone, now clock.Time) bool {
 // save brings the file up to date.
 func (k *Keeper) save() error {
 	at := k.clock()
-	k.review(at.now)
+	k.updateJournals(at.now)
 	if err := k.prepare(at); err != nil {
 		return err
 	}
@@ -268,7 +149,7 @@ func (k *Keeper) save() error {
 		}
 	}
 	for id, j := range k.journals {
-		if j.leaving {
+		if j.closing {
 			j.zone.Track(false)
 			delete(k.journals, id)
 		}
@@ -284,8 +165,8 @@ func (k *Keeper) prepare(at moment) error {
 		k.logger.Warn("the file of saved quotas and bans was moved or deleted; saving them all again", zap.String("file", k.path))
 		k.close()
 	}
-	if k.file == nil && k.inUse() {
-		if err := k.open(0); err != nil && k.isNeeded() {
+	if k.file == nil && k.wantsFile() {
+		if err := k.open(0); err != nil && k.requiresFile() {
 			return err
 		}
 	}
@@ -299,8 +180,8 @@ func (k *Keeper) prepare(at moment) error {
 
 // load loads a zone that is not yet loaded, if it has something to save or the file has something of it.
 func (k *Keeper) load(j *journal, at moment) error {
-	j.look(at.now)
-	if k.file == nil || j.loaded || !j.wanted && k.file.index[j.zone.ID].Expires <= at.wall() {
+	j.checkForData(at.now)
+	if k.file == nil || j.loaded || !j.hasData && k.file.index[j.zone.ID].Expires <= at.wall() {
 		return nil
 	}
 	return j.load(k.file, at)
@@ -311,7 +192,7 @@ func restoreOrigin(z *zone.Zone, held extent) {
 	switch {
 	case held.Origin > 0:
 		z.SetOrigin(held.Origin - 1)
-	case !held.empty() && z.SyncEvery > 0: // version 1 saved such a zone's picture of the store
+	case !held.empty() && z.SyncEvery > 0: // version 1 saved such a zone's copy of the store's counts
 		z.SetOrigin(zone.Mirrored)
 	}
 }
@@ -338,19 +219,20 @@ func (k *Keeper) write(at moment) error {
 	return nil
 }
 
-func (k *Keeper) inUse() bool {
+// wantsFile reports whether there is anything to save.
+func (k *Keeper) wantsFile() bool {
 	for _, j := range k.journals {
-		if j.wanted {
+		if j.hasData {
 			return true
 		}
 	}
 	return k.needsFile
 }
 
-// isNeeded is inUse without the mirrors.
-func (k *Keeper) isNeeded() bool {
+// requiresFile reports whether it is an error to be without the file. For mirrors alone it is not.
+func (k *Keeper) requiresFile() bool {
 	for _, j := range k.journals {
-		if j.wanted && !isMirror(j.zone) {
+		if j.hasData && !isMirror(j.zone) {
 			return true
 		}
 	}
@@ -365,7 +247,7 @@ func (k *Keeper) open(wait time.Duration) (err error) {
 }
 
 func (k *Keeper) closeIfIdle() {
-	if k.file != nil && !k.inUse() {
+	if k.file != nil && !k.wantsFile() {
 		k.close()
 	}
 }

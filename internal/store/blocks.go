@@ -54,7 +54,7 @@ func (l *Ledger) ShareBlocks(ctx context.Context, list *blocklist.List) {
 	defer ticker.Stop()
 	for failures := 0; ctx.Err() == nil; {
 		var more bool
-		err := l.Do(ctx, func(ctx context.Context, client rueidis.Client) (err error) {
+		err := l.link.do(ctx, func(ctx context.Context, client rueidis.Client) (err error) {
 			more, err = e.exchange(ctx, client)
 			return err
 		})

@@ -20,7 +20,7 @@ func TestAnOperatorsChangesPassThroughAFullStore(t *testing.T) {
 	exchange := func() {
 		for _, e := range exchanges {
 			e.capacity = capacity
-			must(t, n.Do(t.Context(), func(ctx context.Context, client rueidis.Client) error {
+			must(t, n.link.do(t.Context(), func(ctx context.Context, client rueidis.Client) error {
 				_, err := e.exchange(ctx, client)
 				return err
 			}))

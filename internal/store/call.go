@@ -56,7 +56,7 @@ func (p *pipeline) send(jobs []*job) error {
 		case r.status == badClock:
 			continue
 		case r.status == repeated:
-			p.setAside(jobs)
+			p.keepForRetry(jobs)
 			p.finishUnanswered(&r)
 		default:
 			p.answered.Store(r.now)
@@ -75,12 +75,12 @@ func (p *pipeline) send(jobs []*job) error {
 func (p *pipeline) callFailed(jobs []*job, err error) error {
 	p.reachable.Store(false)
 	p.fail(err)
-	p.setAside(jobs)
+	p.keepForRetry(jobs)
 	return err
 }
 
-// setAside keeps the jobs of a call that may or may not have run, and frees their waiters.
-func (p *pipeline) setAside(jobs []*job) {
+// keepForRetry keeps the jobs of a call that may or may not have run, and frees their waiters.
+func (p *pipeline) keepForRetry(jobs []*job) {
 	for _, j := range jobs {
 		j.abandon()
 		if j.decides() {
@@ -145,7 +145,7 @@ func (p *pipeline) finish(j *job, answered bool) {
 	}
 }
 
-// shrinkable returns the zones that may give way to a call, if the store has lately been out of memory.
+// shrinkable returns the zones that the script may drop keys from, if the store has lately been out of memory.
 func (p *pipeline) shrinkable() []*zone.Zone {
 	if time.Since(p.outOfMemory) > time.Minute {
 		return nil

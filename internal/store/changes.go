@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/redis/rueidis"
@@ -21,11 +22,12 @@ const (
 	mostChanges            = 1024
 )
 
-// changesScript appends ARGV[1] to the changes, and returns those from the number ARGV[2] on.
+// changesScript appends ARGV[1] to the changes and keeps the last ARGV[3] bytes. It returns the changes
+// from the one whose random number is ARGV[2], or all if that one is gone.
 var changesScript = rueidis.NewLuaScript(`
 local text = redis.call('MGET', KEYS[1])[1] or ''
 if ARGV[1] ~= '' then
-	text = string.sub(text .. ARGV[1], -32 * 1024)
+	text = string.sub(text .. ARGV[1], -ARGV[3])
 	redis.call('SET', KEYS[1], text, 'EX', '86400')
 end
 return string.sub(text, string.find(text, ARGV[2], 1, true) or 1)`)
@@ -60,9 +62,10 @@ func (l *Link) exchangeChanges() {
 	c.mu.Lock()
 	own, latest := string(c.unpublished), c.latest
 	c.mu.Unlock()
+	keys, args := []string{l.keyName(0, "changes", "all")}, []string{own, latest, strconv.Itoa(mostChanges * changeSize)}
 	var list []byte
 	err := l.do(context.Background(), func(ctx context.Context, client rueidis.Client) (err error) {
-		list, err = changesScript.Exec(ctx, client, []string{l.keyName(0, "changes", "all")}, []string{own, latest}).AsBytes()
+		list, err = changesScript.Exec(ctx, client, keys, args).AsBytes()
 		return err
 	})
 	if err != nil || len(list)%changeSize != 0 {

@@ -33,12 +33,12 @@ func clientOptions(s *storeconfig.Settings) rueidis.ClientOption {
 
 // clients are a link's connections. A client is quickest while it has one command at a time, as a
 // single pipeline gives it, so other commands then have a client of their own.
-type clients struct{ decisions, chores rueidis.Client }
+type clients struct{ decisions, background rueidis.Client }
 
 func (c *clients) close() {
 	c.decisions.Close()
-	if c.chores != c.decisions {
-		c.chores.Close()
+	if c.background != c.decisions {
+		c.background.Close()
 	}
 }
 
@@ -56,7 +56,7 @@ func (l *Link) keepConnected() {
 				go l.pipelines[started].run()
 			}
 			working = time.Now()
-			l.changed()
+			l.signalHealthChange()
 		}
 		select {
 		case <-time.After(probeEvery):
@@ -84,10 +84,10 @@ func (l *Link) dial() error {
 		client.Close()
 		return err
 	}
-	fresh := &clients{decisions: client, chores: client}
+	fresh := &clients{decisions: client, background: client}
 	if !sharded {
 		options.InitAddress, options.AlwaysPipelining = slices.Clone(l.options.InitAddress), true
-		fresh.chores, err = rueidis.NewClient(options)
+		fresh.background, err = rueidis.NewClient(options)
 		if err != nil {
 			client.Close()
 			return err
@@ -123,13 +123,15 @@ func (l *Link) isSharded(client rueidis.Client) (bool, error) {
 	return false, err
 }
 
+// do runs commands outside the pipelines, within a time limit. It fails at once while the store is
+// down, and its errors hold no password.
 func (l *Link) do(ctx context.Context, commands func(context.Context, rueidis.Client) error) error {
 	if !l.anyReachable() {
 		return errDown
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.callTimeout())
 	defer cancel()
-	if err := commands(ctx, l.clients.Load().chores); err != nil {
+	if err := commands(ctx, l.clients.Load().background); err != nil {
 		return l.withoutSecrets(err)
 	}
 	return nil

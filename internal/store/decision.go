@@ -14,17 +14,17 @@ import (
 type route uint8
 
 const (
-	covered    route = iota // nobody: it is answered already
-	local                   // this node, in a zone of its own
-	unshared                // this node, in a zone whose counts have yet to move to the store
-	reconciled              // this node, which tells the store later
-	alone                   // the same, for lack of the store
-	remote                  // the store
-	allowed                 // on_error allow
-	denied                  // on_error deny
+	covered  route = iota // nobody: it is answered already
+	local                 // this node, in a zone of its own
+	unshared              // this node, in a zone whose counts have yet to move to the store
+	periodic              // this node, which reports to the store at the zone's interval
+	fallback              // the same, because the store is down
+	remote                // the store
+	allowed               // on_error allow
+	denied                // on_error deny
 )
 
-func (r route) isLocal() bool { return r >= local && r <= alone }
+func (r route) isLocal() bool { return r >= local && r <= fallback }
 
 // part is a claim's progress through a decision.
 type part struct {
@@ -118,9 +118,9 @@ func (l *Ledger) routeOf(z *zone.Zone, up bool) route {
 	case !shared:
 		return unshared
 	case z.SyncEvery > 0:
-		return reconciled
+		return periodic
 	case !up:
-		return alone
+		return fallback
 	}
 	return remote
 }
@@ -186,7 +186,7 @@ func (d *decision) isOutdated() bool {
 	for i := range d.claims {
 		switch p := &d.parts[i]; {
 		case p.route == remote && p.pipeline.failures.Load() != p.failures,
-			p.route == alone && p.pipeline.up.Load(),
+			p.route == fallback && p.pipeline.up.Load(),
 			p.route == unshared && d.link.zones.isShared(d.claims[i].Zone):
 			return true
 		}
@@ -232,7 +232,7 @@ func (d *decision) judgeLocally(now clock.Time, charging bool) (outcome zone.Out
 // acquireLocally takes a slot on this node, leaving room for those that others are known to hold.
 func (d *decision) acquireLocally(now clock.Time, c *zone.Claim, p *part) {
 	var others algo.Cost
-	if p.route == reconciled && p.pipeline.up.Load() {
+	if p.route == periodic && p.pipeline.up.Load() {
 		others = d.link.leases.find(recordID{c.Zone.ID, c.Key}).others
 	}
 	c.Limit -= others
@@ -242,10 +242,10 @@ func (d *decision) acquireLocally(now clock.Time, c *zone.Claim, p *part) {
 
 func (d *decision) noteLocal(now clock.Time, c *zone.Claim, r route) {
 	t := heldLocally
-	if r == reconciled || r == alone {
+	if r == periodic || r == fallback {
 		d.link.tallies.note(c, now)
 		// Slots taken in an outage are leased too, so the store counts them once it is back.
-		if c.Held && leased(c) && (r == alone || !c.Tentative) {
+		if c.Held && leased(c) && (r == fallback || !c.Tentative) {
 			t |= underLease
 			d.link.leases.add(c.Zone, &c.Key, c.Charge)
 		}

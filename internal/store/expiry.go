@@ -12,8 +12,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
-// lifetime returns a figure that is the greater, the longer a zone's records must last.
-// It is 0 where that is not known.
+// lifetime returns a duration that grows with how long a zone's records must last, or 0 if that is
+// not known. It serves only to notice a change.
 func lifetime(z *zone.Zone) clock.Duration {
 	switch {
 	case z.Kind == zone.Req && z.Rate > 0:
@@ -25,7 +25,7 @@ func lifetime(z *zone.Zone) clock.Duration {
 }
 
 func (l *Link) renewAllExpiries() {
-	for entry, z := range l.settledZones {
+	for entry, z := range l.stableZones {
 		l.renewExpiries(entry, z)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// LatencyBounds are the upper bounds of Stats.LatencyBuckets, in seconds.
-var LatencyBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1}
+// latencyBounds are the upper bounds of Stats.LatencyBuckets, in seconds.
+var latencyBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1}
 
 // Stats is the state of a store and its counts since this process first used it.
 type Stats struct {
@@ -24,7 +24,7 @@ type Stats struct {
 	// LatencyCount and LatencySum, in seconds, cover the calls that were answered.
 	LatencyCount uint64
 	LatencySum   float64
-	// LatencyBuckets maps each of LatencyBounds to the number of calls that took no longer,
+	// LatencyBuckets maps each upper bound to the number of calls that took no longer,
 	// as Prometheus's constant histograms want it.
 	LatencyBuckets map[float64]uint64
 }
@@ -33,11 +33,11 @@ type Stats struct {
 type counters struct {
 	commands, errors, fallbacks atomic.Uint64
 	latencySum                  atomic.Int64
-	latencies                   [len(LatencyBounds) + 1]atomic.Uint64
+	latencies                   [len(latencyBounds) + 1]atomic.Uint64
 }
 
 func (c *counters) observe(latency time.Duration) {
-	bucket, _ := slices.BinarySearch(LatencyBounds[:], latency.Seconds())
+	bucket, _ := slices.BinarySearch(latencyBounds[:], latency.Seconds())
 	c.latencies[bucket].Add(1)
 	c.latencySum.Add(int64(latency))
 }
@@ -49,8 +49,8 @@ func (c *counters) stats() Stats {
 	}
 	for i := range c.latencies {
 		stats.LatencyCount += c.latencies[i].Load()
-		if i < len(LatencyBounds) {
-			stats.LatencyBuckets[LatencyBounds[i]] = stats.LatencyCount
+		if i < len(latencyBounds) {
+			stats.LatencyBuckets[latencyBounds[i]] = stats.LatencyCount
 		}
 	}
 	return stats

@@ -9,11 +9,9 @@
 package store
 
 import (
-	"context"
 	"slices"
 	"time"
 
-	"github.com/redis/rueidis"
 	"go.uber.org/zap"
 
 	"github.com/caddylimits/caddy-limits/internal/clock"
@@ -64,12 +62,6 @@ func (l *Ledger) Stop() {
 	l.link.changeUsers(func(users []*Ledger) []*Ledger {
 		return slices.DeleteFunc(users, func(user *Ledger) bool { return user == l })
 	})
-}
-
-// Do runs commands on the link's connection, within a time limit. It fails at once while the store
-// is down, and its errors hold no password.
-func (l *Ledger) Do(ctx context.Context, commands func(context.Context, rueidis.Client) error) error {
-	return l.link.do(ctx, commands)
 }
 
 // Stats returns the store's state and counts.

@@ -82,7 +82,8 @@ func NewLink(settings *storeconfig.Settings) *Link {
 func (l *Link) changeUsers(change func([]*Ledger) []*Ledger) {
 	l.usersMu.Lock()
 	defer l.usersMu.Unlock()
-	if l.users = change(l.users); len(l.users) > 0 {
+	l.users = change(l.users)
+	if len(l.users) > 0 {
 		latest := l.users[len(l.users)-1]
 		l.timeLimit.Store(int64(latest.timeout))
 		l.logger.Store(latest.logger)
@@ -179,12 +180,13 @@ func (l *Link) awaitFirstTry() {
 	default:
 	}
 	l.start()
-	if b := newBudget(l.timeout()); !b.wait(l.tried, time.NewTimer(time.Hour)) {
+	b := newBudget(l.timeout())
+	if !b.wait(l.tried, time.NewTimer(time.Hour)) {
 		l.markTried()
 	}
 }
 
-func (l *Link) changed() {
+func (l *Link) signalHealthChange() {
 	select {
 	case l.healthChanged <- struct{}{}:
 	default:

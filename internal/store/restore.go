@@ -27,8 +27,8 @@ const (
 	lostData
 )
 
-// always is a time that is later than any other.
-const always = clock.Time(1 << 60)
+// endOfTime is later than any other.
+const endOfTime = clock.Time(1 << 60)
 
 // restore is the sending of a zone's keys. Each goes once, in the background or ahead of the first
 // job for it, so the store never judges a key without what this node knows of it.
@@ -54,7 +54,7 @@ func (l *Link) restore(r *restore) {
 // beginRestores lists the keys to be sent. A key that is listed already keeps its first reason.
 func (p *pipeline) beginRestores(restores []*restore) {
 	if len(p.unrestored) == 0 && p.overflowed.Swap(false) {
-		restores = append(restores, p.link.zones.restores(always, 0)...)
+		restores = append(restores, p.link.zones.restores(endOfTime, 0)...)
 	}
 	for _, r := range restores {
 		for _, key := range r.zone.Keys() {
@@ -173,7 +173,7 @@ func (p *pipeline) queuedCharges(jobs []*job) map[stateKey]charges {
 				id := stateKey{o.zone.State, o.key}
 				sum := queued[id]
 				sum.level += o.level + o.charge.Level()
-				sum.stamps = append(append(sum.stamps, o.stamps...), algo.NewStamp(cmp.Or(o.at, always), o.charge))
+				sum.stamps = append(append(sum.stamps, o.stamps...), algo.NewStamp(cmp.Or(o.at, endOfTime), o.charge))
 				queued[id] = sum
 			}
 		}

@@ -14,7 +14,7 @@ const (
 	linger = time.Minute
 )
 
-// supervise reports the store's health, and does the chores that no request prompts.
+// supervise reports the store's health, renews leases and looks after the zones.
 func (l *Link) supervise() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -49,14 +49,14 @@ func (l *Link) supervise() {
 	}
 }
 
-// everySecond repeats a chore that waits for the store, until the link stops.
-func (l *Link) everySecond(chore func()) {
+// everySecond repeats a task that waits for the store, until the link stops.
+func (l *Link) everySecond(task func()) {
 	for {
 		select {
 		case <-l.stopped:
 			return
 		case <-time.After(time.Second):
-			chore()
+			task()
 		}
 	}
 }

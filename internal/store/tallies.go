@@ -19,9 +19,9 @@ const (
 	mostTallies = 1 << 16
 )
 
-// tallies has what this node has judged by itself in shared zones: always with sync=INTERVAL, and
-// otherwise while the store is down. An interval later the store gets a key's charges, and its
-// answer replaces the node's mirror of the key.
+// tallies has the charges that this node has made by itself in shared zones and has yet to report:
+// always with sync=INTERVAL, and otherwise while the store is down. An interval later the store gets
+// a key's charges, and its answer replaces the node's mirror of the key.
 type tallies struct {
 	link *Link
 	// A key's stripe is locked while its mirror changes, so the mirror is always the store's last
@@ -96,12 +96,12 @@ func (t *tallies) touch(z *zone.Zone, key *table.Key, now clock.Time) *tally {
 	}
 	found := *slot
 	found.zone, found.touched = z, true
-	t.review(found)
+	t.scheduleOrDrop(found)
 	return found
 }
 
-// review schedules a tally that has news for the store, and drops one that is finished with.
-func (t *tallies) review(found *tally) {
+// scheduleOrDrop schedules a tally that has changed since it was sent, and drops one that is idle.
+func (t *tallies) scheduleOrDrop(found *tally) {
 	switch {
 	case found.scheduled || found.sending:
 	case found.touched:
@@ -128,7 +128,7 @@ func (t *tallies) note(c *zone.Claim, now clock.Time) {
 		t.charge(c, now, c.Charge)
 		return
 	}
-	found := t.touchClaim(c, now) // the store may know better
+	found := t.touchClaim(c, now) // even with no charge, so that the mirror is refreshed
 	found.refused = found.refused || c.Outcome == zone.Refused
 	if c.Onset&zone.Banned != 0 {
 		found.bannedUntil = now.Add(c.Ban)
@@ -212,7 +212,7 @@ func (t *tallies) takeDue(p *pipeline, due []*tally, jobs []*job) []*job {
 		if found.touched && !found.sending && t.link.pipeline(&found.key) == p {
 			jobs = append(jobs, found.flush(p))
 		}
-		t.review(found)
+		t.scheduleOrDrop(found)
 		stripe.Unlock()
 	}
 	return jobs
@@ -239,5 +239,5 @@ func (t *tallies) finish(sent *tally, answered bool) {
 		t.link.sendName(sent.zone, sent.key, &sent.job.ops[len(sent.job.ops)-1].answer)
 	}
 	sent.sending, sent.touched = false, sent.touched || !answered
-	t.review(sent)
+	t.scheduleOrDrop(sent)
 }

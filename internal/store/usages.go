@@ -87,7 +87,7 @@ func (l *Link) scanUntil(deadline time.Time, z *zone.Zone, v verb, visit func(*j
 
 // scanServers returns a client for each server that may hold keys.
 func (l *Link) scanServers() []rueidis.Client {
-	client := l.clients.Load().chores
+	client := l.clients.Load().background
 	if client.Mode() != rueidis.ClientModeCluster {
 		return []rueidis.Client{client}
 	}

@@ -42,7 +42,7 @@ func (l *Link) fillVerdict(c *zone.Claim, a *answer, now, storeNow clock.Time) {
 		cost := min(c.Cost, c.Allowance()+1)
 		c.Level = max(cost, algo.Cost(a.used)+held+cost-c.Credit).Level()
 		if a.outcome == zone.Refused || c.WantsReset {
-			l.timeWindow(c, a, storeNow)
+			l.fillWindowWaits(c, a, storeNow)
 		}
 	case zone.Conn:
 		c.Level = (held + 1 - c.Credit).Level()
@@ -62,8 +62,8 @@ func (l *Link) fillVerdict(c *zone.Claim, a *answer, now, storeNow clock.Time) {
 	}
 }
 
-// timeWindow finds a refused claim's Wait or an admitted one's Reset.
-func (l *Link) timeWindow(c *zone.Claim, a *answer, now clock.Time) {
+// fillWindowWaits finds a refused claim's Wait or an admitted one's Reset.
+func (l *Link) fillWindowWaits(c *zone.Claim, a *answer, now clock.Time) {
 	window, stamps := l.storeWindow(c.Zone), a.summary(now)
 	log := algo.Log{Stamps: stamps[:], Total: a.total}
 	switch {

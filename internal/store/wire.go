@@ -2,11 +2,7 @@ package store
 
 import (
 	"cmp"
-	"crypto/sha1"
-	"embed"
 	"encoding/binary"
-	"encoding/hex"
-	"io/fs"
 	"math"
 	"slices"
 	"strconv"
@@ -15,118 +11,8 @@ import (
 
 	"github.com/caddylimits/caddy-limits/internal/algo"
 	"github.com/caddylimits/caddy-limits/internal/clock"
-	"github.com/caddylimits/caddy-limits/internal/table"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
-
-// formatVersion is in every key's name. A new one would lose every stored count, so a record may only
-// gain fields that older nodes pass over.
-const formatVersion = "v1"
-
-//go:embed lua
-var luaFiles embed.FS
-
-// script is Lua, and the name by which a store that has seen it knows it.
-type script struct{ source, sha string }
-
-func newScript(source string) script {
-	digest := sha1.Sum([]byte(source))
-	return script{source, hex.EncodeToString(digest[:])}
-}
-
-func luaSource() string {
-	var source []byte
-	names, _ := fs.Glob(luaFiles, "lua/*.lua") // embedded files are always readable
-	for _, name := range names {
-		text, _ := luaFiles.ReadFile(name)
-		source = append(source, text...)
-	}
-	return string(source)
-}
-
-// partitions is how many Cluster slots the keys are spread over. They are few, because one call
-// can only carry work for one slot.
-const partitions = len(tags)
-
-// tags[i] hashes to the middle of the i-th thirty-second of the slots.
-var tags = [...]string{
-	"6u", "by", "25", "f9", "0n", "db", "o2", "gg", "8c", "06", "4g", "4v", "ed", "m1", "fa", "2m",
-	"k4", "ca", "4h", "x5", "63", "ez", "2s", "yk", "z6", "6k", "ab", "i7", "c9", "0p", "gy", "40",
-}
-
-// partitionOf is the same on every node and in every zone, so that one client's zones share a slot.
-func partitionOf(key *table.Key) int {
-	const golden = 0x9e3779b97f4a7c15
-	mixed := binary.BigEndian.Uint64(key[:8])*golden ^ binary.BigEndian.Uint64(key[8:])
-	return int((mixed ^ mixed>>32) * golden >> 32 * uint64(partitions) >> 32)
-}
-
-// recordID names what the store knows of one key of one zone.
-type recordID struct {
-	zone string
-	key  table.Key
-}
-
-func (id *recordID) appendName(name []byte, prefix string) []byte {
-	for _, part := range [...]string{prefix, ":" + formatVersion + ":{", tags[partitionOf(&id.key)], "}:", id.zone, ":"} {
-		name = append(name, part...)
-	}
-	return hex.AppendEncode(name, id.key[:])
-}
-
-// keyName returns the name of a key in a partition that is no record.
-func (l *Link) keyName(partition int, sort, name string) string {
-	return l.prefix + ":" + formatVersion + ":{" + tags[partition] + "}:" + sort + ":" + name
-}
-
-// verb is what an op does. The script has the same list.
-type verb uint8
-
-const (
-	// A job of these three is one decision.
-	check  verb = iota // judge only
-	hold               // judge, and add the charge to this node's lease
-	charge             // judge and charge
-
-	add    // charge without judging: charge as of at, or else level, or else stamps
-	refund // give back a charge that was made at at and led to level
-	read
-	describe // read, with a window's limit, previous count and name
-	export   // read, with a window's stamps
-	copyKey  // describe and export, for a zone that is no longer shared
-	ban
-	banUntil // ban until at, unless the key is banned for longer
-	reset
-	grant
-	setName
-	restoreKey
-	markRefused // among keys of equal use, a full zone keeps those that were refused
-)
-
-// op is one thing to do to one record. Times are on the store's clock.
-type op struct {
-	verb verb
-	zone *zone.Zone
-	key  table.Key
-
-	rate                        algo.Rate
-	limit, cost, credit, charge algo.Cost
-	ban, span                   clock.Duration
-	at                          clock.Time
-	level                       algo.Level
-	// release is how much of its lease on the record this node gives up with the op.
-	release algo.Cost
-
-	// undoes is set on the refund of a decision that came too late. The mirror may have seen the charge.
-	undoes bool
-	// data and stamps are what some verbs need besides.
-	data   []byte
-	stamps []algo.Stamp
-
-	answer answer
-	// superseded is set if a later op of the same call was for the same record.
-	superseded bool
-}
 
 // batch writes the keys and the argument of one call. It is used again for the next, and so is
 // the memory of the strings that it returns.
@@ -231,12 +117,12 @@ func (b *batch) argument(p *pipeline, storeNow clock.Time, margin clock.Duration
 	return rueidis.BinaryString(b.text)
 }
 
-// precision is the width of the slots of a zone's log in the store. Nodes that reconcile fetch
-// the whole log each time, so theirs is kept short.
+// precision is the width of the slots of a zone's log in the store. With sync=INTERVAL a node
+// fetches the whole log each time, so it is kept short.
 func precision(z *zone.Zone) clock.Duration {
-	const reconciledSlots = 256
+	const periodicSlots = 256
 	if z.SyncEvery > 0 {
-		return max(z.Window.Precision, z.Window.Length/reconciledSlots)
+		return max(z.Window.Precision, z.Window.Length/periodicSlots)
 	}
 	return z.Window.Precision
 }

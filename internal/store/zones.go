@@ -111,7 +111,7 @@ func (l *Link) share(z *zone.Zone) bool {
 	l.tallies.lock(allStripes)
 	defer l.tallies.unlock(allStripes)
 	z.SetOrigin(zone.Mirrored)
-	l.restore(&restore{zone: shared[0], reason: reasons[origin], heardAt: always})
+	l.restore(&restore{zone: shared[0], reason: reasons[origin], heardAt: endOfTime})
 	entry.shared.Store(true)
 	return true
 }
@@ -167,17 +167,17 @@ func (l *Link) unshare(entry *sharedZone) {
 	}
 }
 
-// reviewZones does for the zones, once a second, what no request prompts.
+// reviewZones moves idle zones into or out of the store, and logs evictions. It runs once a second.
 func (l *Link) reviewZones() {
 	l.unshareZones()
-	for entry, z := range l.settledZones {
+	for entry, z := range l.stableZones {
 		l.share(z)
 		l.logEvictions(entry, z)
 	}
 }
 
-// settledZones yields the zones with sync that only one config declares, so none during a reload.
-func (l *Link) settledZones(yield func(*sharedZone, *zone.Zone) bool) {
+// stableZones yields the zones with sync that only one config declares, so none during a reload.
+func (l *Link) stableZones(yield func(*sharedZone, *zone.Zone) bool) {
 	for entry := range l.zones.each {
 		shared, local := entry.state.Declarations()
 		if len(shared) == 1 && len(local) == 0 && !l.unused.Load() && !yield(entry, shared[0]) {

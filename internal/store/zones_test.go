@@ -184,7 +184,7 @@ func TestAZoneThatIsLargerThanTheStoreEndsNoSharing(t *testing.T) {
 // storedBytes adds up a zone's records and indexes, and what Redis spends on each one's expiry.
 func storedBytes(t *testing.T, redis *testrig.Redis, z *spec) (bytes int) {
 	n := connect(t, at(redis))
-	must(t, n.Do(t.Context(), func(ctx context.Context, client rueidis.Client) error {
+	must(t, n.link.do(t.Context(), func(ctx context.Context, client rueidis.Client) error {
 		var commands rueidis.Commands
 		for name := range strings.FieldsSeq(redis.Command("KEYS", "*:"+z.id+"*")) {
 			commands = append(commands, client.B().MemoryUsage().Key(name).Samples(0).Build())
@@ -274,7 +274,7 @@ func TestKeysOfTheFirstReleaseOpenWhole(t *testing.T) {
 	fake.Store(stored.Time)
 	n := connect(t, at(redis), fake.drive)
 	ids := map[string]string{}
-	must(t, n.Do(t.Context(), func(ctx context.Context, c rueidis.Client) error {
+	must(t, n.link.do(t.Context(), func(ctx context.Context, c rueidis.Client) error {
 		for name, value := range stored.Keys {
 			parts := strings.Split(name, ":")
 			ids[parts[4]] = strings.Join(parts[3:6], ":")

@@ -77,8 +77,10 @@ func (s *Sketch) lock(key table.Key) (g *group, index int) {
 // Add counts a request, and reports whether its key is new to the sketch. It never allocates.
 func (s *Sketch) Add(key table.Key, result zone.Result, limit algo.Cost) (isNew bool) {
 	g, i := s.lock(key)
-	if isNew = i < 0; isNew {
-		if i = g.used; i < ways {
+	isNew = i < 0
+	if isNew {
+		if g.used < ways {
+			i = g.used
 			g.used, g.ranks[i] = i+1, 0
 		} else {
 			i = slices.Index(g.ranks[:], slices.Min(g.ranks[:]))

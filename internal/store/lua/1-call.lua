@@ -1,6 +1,6 @@
 -- The files in this folder, joined in order, are the one script that the store runs. wire.go
--- writes its argument and reads its answer. Times are microseconds on the store's clock, and
--- numbers are doubles, which are exact up to 2^53.
+-- writes its argument, and reply.go reads its answer. Times are microseconds on the store's clock,
+-- and numbers are doubles, which are exact up to 2^53.
 --
 -- KEYS are the node's receipt, then the records, and then each zone's index.
 
