@@ -105,6 +105,25 @@ func TestFaultsThatNginxRejects(t *testing.T) {
 	}
 }
 
+func TestDamagedTextIsRefusedByItsCause(t *testing.T) {
+	for input, want := range map[string]string{
+		"server {\nlocation /priv\xe9/ { deny all; } }":           `in.conf:2: location: "/priv\xe9/" is not UTF-8`,
+		"server {\nif ($uri ~ \xe9) { return 403; } }":            `in.conf:2: if: "\xe9)" is not UTF-8`,
+		"map $uri $a {\n/caf\xe9 1; }":                            `in.conf:2: /caf\xe9: "/caf\xe9" is not UTF-8`,
+		"location / { if ($args) {\nreturn 200 caf\xe9; } }":      `in.conf:2: return: "caf\xe9" is not UTF-8`,
+		"location / {\n\u00a0\u00a0deny all; }":                   `in.conf:2: \u00a0\u00a0deny: no directive's name holds U+00A0`,
+		"server {\nlocation\u00a0/a { deny all; } }":              `in.conf:2: location\u00a0/a: no directive's name holds U+00A0`,
+		"events {}\n\u200bhttp { }":                               `in.conf:2: \u200bhttp: no directive's name holds U+200B`,
+		"upstream a { server a;\n\x1b[32mserver b; } server { } ": `in.conf:2: \x1b[32mserver: no directive's name holds U+001B`,
+	} {
+		if _, err := Run("in.conf", input, Options{}); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", input, err, want)
+		}
+	}
+	// These bytes reach the Caddyfile only in comments.
+	must[*Result](t)(Run("in.conf", "# caf\xe9\nserver { sub_filter caf\xe9 tea; }", Options{}))
+}
+
 func TestWhatCannotBeCarriedIsClosed(t *testing.T) {
 	const refusal = `respond @unfinished "Closed until the migration is finished" 503`
 	site := func(lines string) string { return "server { " + lines + " location / { proxy_pass http://a:1; } }" }
@@ -171,6 +190,8 @@ func TestTrapsAreReported(t *testing.T) {
 		"location / { proxy_pass http://$arg_to; }":                           "a client can choose where",
 		"location / { proxy_pass https://a; }":                                "does not check the upstream's certificate",
 		"server { if ($http_x-key = a) { return 403; } }":                     "always empty",
+		"location /a/\u00a0{ deny all; }":                                     "holds U+00A0",
+		"server { if ($http_user_agent ~ \u201cbot\u201d) { return 403; } }":  "holds U+201C",
 		"server { server_name a.test\ndeny all; }":                            `takes deny for one more name`,
 		"location / { try_files $uri @app =404; }":                            "takes @app for a file's name",
 		"location ~ ^/a/(.*) { alias /b/$1; try_files $uri =404; }":           "adds the whole path to the alias",
@@ -324,6 +345,7 @@ func TestEveryFormOfInputGivesTheSameCaddyfile(t *testing.T) {
 		"a lone site file":   {filepath.Join(dir, "sites-available", "site"), site, Options{}},
 		"a fragment":         {"in.conf", "listen 8080;\n" + rules, Options{}},
 		"nginx -T":           {"stdin", dump, Options{}},
+		"from a terminal":    {"stdin", strings.ReplaceAll(dump, "\n", " \t\n"), Options{}},
 	} {
 		if got := must[*Result](t)(Run(form.file, form.input, form.Options)); got.Caddyfile != want || got.Report.Actions() > 0 {
 			t.Errorf("%s: got\n%s%s\nwant\n%s", name, got.Caddyfile, got.Report, want)

@@ -45,6 +45,9 @@ func Load(files *source.Source, findings *report.Report) (*Config, error) {
 	for _, note := range files.Notes {
 		findings.Add(report.Remark, note.Statement, "%s", note.Text)
 	}
+	if err := t.checkCharacters(files.Statements); err != nil {
+		return nil, err
+	}
 	if err := t.load(files.Statements); err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ type Note struct {
 	Text string
 }
 
-var dumpHeader = regexp.MustCompile(`(?m)^# configuration file (.+):\n`)
+var dumpHeader = regexp.MustCompile(`(?m)^# configuration file (.+):[ \t]*(?:\n|\z)`)
 
 // Read reads input, the text of the named file. confDir stands in for nginx's own folder; by default
 // that is the file's folder, or the one above sites-enabled and the like.
