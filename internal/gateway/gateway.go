@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -115,7 +116,10 @@ func readResponse(from io.Reader, r *http.Request, closer io.Closer) (*http.Resp
 	}
 	body, length := io.Reader(reader.R), int64(-1)
 	if stated, err := strconv.ParseInt(header.Get("Content-Length"), 10, 64); err == nil && stated >= 0 {
-		body, length = io.LimitReader(body, stated), stated
+		body, length = &sizedBody{io.LimitedReader{R: reader.R, N: stated}}, stated
+		if header.Get("X-Accel-Redirect") != "" { // the length may be that of the file that it names
+			body = io.LimitReader(reader.R, stated)
+		}
 	}
 	if r.Method == http.MethodHead || code == http.StatusNoContent || code == http.StatusNotModified {
 		body = http.NoBody
@@ -127,4 +131,16 @@ func readResponse(from io.Reader, r *http.Request, closer io.Closer) (*http.Resp
 			io.Closer
 		}{body, closer},
 	}, nil
+}
+
+// sizedBody fails if it ends before its stated length. Compression drops that header, so the
+// client could not tell.
+type sizedBody struct{ io.LimitedReader }
+
+func (b *sizedBody) Read(p []byte) (int, error) {
+	n, err := b.LimitedReader.Read(p)
+	if errors.Is(err, io.EOF) && b.N > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }

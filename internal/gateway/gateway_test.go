@@ -38,7 +38,24 @@ func TestAResponseIsReadFromAmongItsRecords(t *testing.T) {
 }
 
 func TestOutputThatIsCutShortIsAnError(t *testing.T) {
-	if _, body, _, err := receive(FastCGI, records(t, stdoutRecord, "Status: 200\r\n\r\nhalf")); !errors.Is(err, io.ErrUnexpectedEOF) {
+	const halfOfEight = "Content-Length: 8\r\n\r\nhalf"
+	for _, c := range []struct {
+		Protocol
+		stream []byte
+	}{
+		{FastCGI, records(t, stdoutRecord, "Status: 200\r\n\r\nhalf")},
+		{FastCGI, records(t, stdoutRecord, halfOfEight, endRequest, "12345678")},
+		{UWSGI, []byte(halfOfEight)},
+		{SCGI, []byte(halfOfEight)},
+	} {
+		if _, body, _, err := receive(c.Protocol, c.stream); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%T, %q: got %q, %v", c.Protocol, c.stream, body, err)
+		}
+	}
+}
+
+func TestABodyEndsAtItsStatedLength(t *testing.T) {
+	if _, body, _, err := receive(UWSGI, []byte("Content-Length: 4\r\n\r\nhalf and more")); body != "half" || err != nil {
 		t.Errorf("got %q, %v", body, err)
 	}
 }
