@@ -92,6 +92,12 @@ func (Files) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.nginx_files", New: func() caddy.Module { return new(Files) }}
 }
 
+// Provision offers file_server the file system for listings.
+func (Files) Provision(ctx caddy.Context) error {
+	ctx.FileSystems().Register(listingFileSystem, withoutDotNames{})
+	return nil
+}
+
 var (
 	errNoIndex     = errors.New("the folder has no index file")
 	errNotReadOnly = errors.New("a file takes only GET and HEAD")
@@ -164,9 +170,9 @@ func (req *request) serveFolder(w http.ResponseWriter, next caddyhttp.Handler, r
 	case !autoindex.of(req) || !reads:
 		return refusal(http.StatusForbidden, errNoIndex)
 	case rootFor.of(req) == "":
-		return req.serveFile(w, next, req.documentRoot(), uri)
+		return req.serveListing(w, next, req.documentRoot(), uri)
 	}
-	return req.serveFile(w, next, folder, "/")
+	return req.serveListing(w, next, folder, "/")
 }
 
 // serveFile gives file_server a root and a path, and leaves the request's own as they are.
@@ -194,4 +200,8 @@ func (w *withoutETag) WriteHeader(status int) {
 
 func (w *withoutETag) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-var _ caddyhttp.MiddlewareHandler = Files{}
+// Interface guards
+var (
+	_ caddy.Provisioner           = Files{}
+	_ caddyhttp.MiddlewareHandler = Files{}
+)
