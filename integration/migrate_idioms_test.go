@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/fcgi"
@@ -183,4 +185,41 @@ func TestMigratedFileNamesAreNoPatterns(t *testing.T) {
 		location /if/ { if (-f $document_root/posts/[id].html) { return 403; } }`),
 		files{"www/posts/[id].html": "a post", "www/posts/d.html": "a draft", "www/shop/[...slug].html": "an item"}, nil,
 		gets("/posts/7", "/posts/d.html", "/shop/a/b", "/any/x", "/if/")...)
+}
+
+func TestMigratedListingLeavesOutNamesThatStartWithADot(t *testing.T) {
+	t.Parallel()
+	nginx, caddy := answersExactly(t, block("server", listenOnPort+`
+		root {$DIR}/www;
+		autoindex on;
+		location /other/ { alias {$DIR}/www/.well-known/; }`),
+		files{"www/shown.txt": "a", "www/.secret": "b", "www/.well-known/shown.txt": "c", "www/.well-known/.secret/d": "d"},
+		gets("/.secret", "/.well-known/shown.txt")...)
+	for _, folder := range []string{"/", "/.well-known/", "/other/"} {
+		for name, server := range map[string]*testrig.Server{"nginx": nginx.Server, "Caddy": caddy.Server} {
+			page := server.Do(get(folder)).Body
+			if shown, secret := strings.Contains(page, "shown.txt"), strings.Contains(page, ".secret"); !shown || secret {
+				t.Errorf("%s's listing of %s: has shown.txt: %t, has .secret: %t", name, folder, shown, secret)
+			}
+		}
+	}
+}
+
+func TestMigratedAccelRedirectDoesNotWaitForTheBackendsBody(t *testing.T) {
+	t.Parallel()
+	// Many applications state the length of the file that they name, and send no body.
+	backend := serveEach(t, func(conn net.Conn) {
+		r, err := http.ReadRequest(bufio.NewReader(conn))
+		if err != nil {
+			return
+		}
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 6\r\nX-Accel-Redirect: /files/a.txt\r\n\r\n")
+		if r.URL.Path == "/stays" {
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	})
+	answersExactly(t, block("server", listenOnPort+`
+		root {$DIR};
+		location / { proxy_pass http://`+backend+`; }
+		location /files/ { internal; }`), files{"files/a.txt": "a file"}, gets("/hangs-up", "/stays")...)
 }

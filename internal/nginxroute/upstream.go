@@ -159,7 +159,7 @@ func (u *Upstream) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyh
 	}
 	// reverse_proxy leaves the X-Forwarded headers be only for a trusted peer on a Unix socket.
 	out.RemoteAddr, req.vars[caddyhttp.TrustedProxyVarKey] = "@", true
-	err = next.ServeHTTP(writer, out)
+	err = writer.proxy(out, next)
 	switch {
 	case writer.accelRedirect != "":
 		return req.followAccelRedirect(writer.ResponseWriter, writer.accelRedirect)

@@ -60,6 +60,24 @@ func (w *upstreamWriter) watch(ctx context.Context) context.Context {
 	})
 }
 
+// droppedBodyWait is how long the body of an X-Accel-Redirect may take. Reading it keeps the
+// connection usable, but many backends state the length of the file that they name and send nothing.
+const droppedBodyWait = 50 * time.Millisecond
+
+// proxy runs reverse_proxy. That aborts the request if the backend's body is cut short, which does
+// not matter for a body that is dropped.
+func (w *upstreamWriter) proxy(out *http.Request, next caddyhttp.Handler) error {
+	defer func() {
+		if w.accelRedirect == "" {
+			return
+		}
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+			panic(cause)
+		}
+	}()
+	return next.ServeHTTP(w, out)
+}
+
 func (w *upstreamWriter) Header() http.Header {
 	if w.started && w.accelRedirect == "" { // for trailers
 		return w.ResponseWriter.Header()
@@ -99,6 +117,7 @@ func (w *upstreamWriter) WriteHeader(status int) {
 	}
 	if w.accelRedirect != "" {
 		call.keepsLocation = false
+		w.timeout.timer.Reset(droppedBodyWait)
 		return
 	}
 	if header["Content-Type"] == nil {
@@ -147,11 +166,11 @@ func pacedWriter(w http.ResponseWriter) *throttle.Writer {
 
 func (w *upstreamWriter) Write(body []byte) (int, error) {
 	w.WriteHeader(http.StatusOK)
-	w.timeout.stop() // a slow client is not the backend's fault
-	defer w.timeout.start()
 	if w.accelRedirect != "" {
 		return len(body), nil
 	}
+	w.timeout.stop() // a slow client is not the backend's fault
+	defer w.timeout.start()
 	return w.ResponseWriter.Write(body)
 }
 
