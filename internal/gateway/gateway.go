@@ -49,7 +49,7 @@ func (c Call) Do(conn net.Conn, r *http.Request) (*http.Response, error) {
 		return conn.Close()
 	})
 	timed := timedConn{conn, c}
-	out := bufio.NewWriterSize(timed, 16<<10)
+	out := bufio.NewWriter(timed)
 	// A backend may answer and hang up before it has read the body, so a failed write is not the end.
 	sendErr := c.Protocol.send(out, c.Params, cmp.Or[io.Reader](r.Body, http.NoBody), r.ContentLength)
 	if sendErr == nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strconv"
 	"strings"
 )
 
@@ -167,12 +166,12 @@ func (uwsgi) send(w io.Writer, params []Param, body io.Reader, length int64) err
 type scgi struct{ unframed }
 
 func (scgi) send(w io.Writer, params []Param, body io.Reader, length int64) error {
-	pairs := "CONTENT_LENGTH\x00" + strconv.FormatInt(length, 10) + "\x00"
+	pairs := fmt.Appendf(nil, "CONTENT_LENGTH\x00%d\x00", length)
 	for _, p := range params {
 		if strings.Contains(p.Name+p.Value, "\x00") { // it would start a parameter of the client's choosing
 			return fmt.Errorf("the parameter %s holds a NUL byte", p.Name)
 		}
-		pairs += p.Name + "\x00" + p.Value + "\x00"
+		pairs = append(pairs, p.Name+"\x00"+p.Value+"\x00"...)
 	}
-	return sendUnframed(w, []byte(strconv.Itoa(len(pairs))+":"+pairs+","), body, length)
+	return sendUnframed(w, fmt.Appendf(nil, "%d:%s,", len(pairs), pairs), body, length)
 }

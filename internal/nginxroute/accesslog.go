@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -18,16 +19,16 @@ import (
 
 func init() { caddy.RegisterModule(new(LogFormat)) }
 
-// accessLogs holds the names of Caddy's loggers, in the form of its own variable for them. It is
-// empty for "off".
-var accessLogs = define("access_log", 1, many, nil, func(_ *compiler, names []any, args []string) []any {
-	names = append([]any{}, names...)
+// accessLogs holds the names of Caddy's loggers as a []any, ready to be the value of its variable
+// for them. The list is empty for "off".
+var accessLogs = define("access_log", 1, many, nil, func(_ *compiler, earlier any, args []string) any {
+	names, _ := earlier.([]any)
 	for _, name := range args {
 		if name != "off" {
 			names = append(names, name)
 		}
 	}
-	return names
+	return slices.Clip(names)
 })
 
 // logField carries the request to LogFormat. Other formats pass over it.
@@ -35,10 +36,13 @@ const logField = "nginx"
 
 func (req *request) chooseLogs() {
 	names := accessLogs.of(req)
-	if names == nil && req.vars[caddyhttp.AccessLoggerNameVarKey] == nil {
-		return
+	if names == nil {
+		if req.vars[caddyhttp.AccessLoggerNameVarKey] == nil {
+			return
+		}
+		names = []any{} // the logs of the location that the request has left do not apply
 	}
-	req.vars[caddyhttp.AccessLoggerNameVarKey] = append([]any{}, names...)
+	req.vars[caddyhttp.AccessLoggerNameVarKey] = names
 	if extra, ok := req.http.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
 		extra.Set(zap.Field{Key: logField, Type: zapcore.SkipType, Interface: req})
 	}
@@ -69,25 +73,17 @@ func (*LogFormat) CaddyModule() caddy.ModuleInfo {
 }
 
 var logEscapes = map[string]func(string) string{
-	"": escapeForLog, "default": escapeForLog, "json": escapeForJSON, "none": func(value string) string { return value },
+	"": escapeForLog, "default": escapeForLog, "json": escapeForJSON, "none": unescaped,
 }
 
-func escapeForLog(value string) string {
-	if value == "" {
-		return "-"
-	}
-	var escaped strings.Builder
-	for _, b := range []byte(value) {
-		if b < ' ' || b > '~' || b == '"' || b == '\\' {
-			fmt.Fprintf(&escaped, `\x%02X`, b)
-		} else {
-			escaped.WriteByte(b)
-		}
-	}
-	return escaped.String()
-}
+func isUnsafeInLog(b byte) bool { return b < ' ' || b > '~' || b == '"' || b == '\\' }
+
+func escapeForLog(value string) string { return cmp.Or(escapeAsHex(value, `\x`, isUnsafeInLog), "-") }
 
 func escapeForJSON(value string) string {
+	if !strings.ContainsFunc(value, func(r rune) bool { return r > '~' || isUnsafeInLog(byte(r)) }) {
+		return value
+	}
 	var quoted strings.Builder
 	encoder := json.NewEncoder(&quoted)
 	encoder.SetEscapeHTML(false)
@@ -117,6 +113,9 @@ func (f *LogFormat) Clone() zapcore.Encoder {
 	return &clone
 }
 
+// AddObject drops the request and its headers, which Caddy offers for every entry.
+func (*LogFormat) AddObject(string, zapcore.ObjectMarshaler) error { return nil }
+
 var logBuffers = buffer.NewPool()
 
 // EncodeEntry implements zapcore.Encoder. It gives nothing for an entry that is no such request's.
@@ -140,7 +139,7 @@ func (f *LogFormat) EncodeEntry(_ zapcore.Entry, fields []zapcore.Field) (*buffe
 	req.response.size = size
 	req.setStatus(cmp.Or(status, engine.StatusClose))
 	if condition := f.condition.value(req); f.If == "" || condition != "" && condition != "0" {
-		line.AppendString(f.format.escapedValue(req, f.escape))
+		line.AppendBytes(f.format.append(line.Bytes(), req, f.escape)) // the line is empty, so this uses its spare room
 		line.AppendByte('\n')
 	}
 	return line, nil

@@ -216,6 +216,7 @@ func (req *request) subrequest(path string, answer *subresponse) *request {
 	vars[reroutedVar] = "yes"
 	delete(vars, locationOfferedVar)
 	sub := &request{isAuthCheck: true, hasRealIP: req.hasRealIP, realPort: req.realPort, body: requestBody{dropped: true}}
+	sub.siteRoutes = req.siteRoutes
 	sub.response = response{header: answer.header, edited: true} // nginx adds no headers to a subrequest's response
 	return sub.begin(r, req.engine, req.site)
 }

@@ -40,7 +40,7 @@ var (
 	rootFor   = defineValue("root_for", "", func(_ *compiler, prefix string) string { return prefix })
 	autoindex = defineFlag("autoindex", false)
 	etag      = defineFlag("etag", true)
-	index     = define("index", 1, many, []text{{{plain: "index.html"}}}, func(c *compiler, list []text, args []string) []text {
+	index     = define("index", 1, many, []text{{{literal: "index.html"}}}, func(c *compiler, list []text, args []string) []text {
 		for _, arg := range args {
 			list = append(list, c.text(arg))
 		}
@@ -137,7 +137,7 @@ func (Files) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Ha
 		w.Header().Set("Content-Type", req.contentType())
 	}
 	if !etag.of(req) {
-		w = &withoutETag{w}
+		w = &withoutETag{caddyhttp.ResponseWriterWrapper{ResponseWriter: w}}
 	}
 	if err = req.serveFile(w, next, filepath.Dir(name), "/"+filepath.Base(name)); err != nil {
 		w.Header().Del("Content-Type")
@@ -191,14 +191,14 @@ func (req *request) serveFile(w http.ResponseWriter, next caddyhttp.Handler, roo
 	return err
 }
 
-type withoutETag struct{ http.ResponseWriter }
+type withoutETag struct {
+	caddyhttp.ResponseWriterWrapper
+}
 
 func (w *withoutETag) WriteHeader(status int) {
 	w.Header().Del("Etag")
 	w.ResponseWriter.WriteHeader(status)
 }
-
-func (w *withoutETag) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // Interface guards
 var (

@@ -52,16 +52,22 @@ func (req *request) addHeaders(header http.Header, status int) {
 	if succeeds {
 		expires.of(req).apply(req, header)
 	}
-	for _, added := range addHeader.of(req) {
+	lines := addHeader.of(req)
+	values := make([]string, len(lines)) // one allocation for all the new headers
+	for i, added := range lines {
 		if !succeeds && !added.flagged {
 			continue
 		}
 		if added.name == "Last-Modified" || added.name == "Etag" {
 			delete(header, added.name)
 		}
-		// A second Content-Length would be refused by clients.
-		if value := added.value.value(req); value != "" && added.name != "Content-Length" {
-			header[added.name] = append(slices.Clip(header[added.name]), value)
+		values[i] = added.value.value(req)
+		switch earlier := header[added.name]; {
+		case values[i] == "" || added.name == "Content-Length": // clients would refuse a second one
+		case len(earlier) == 0:
+			header[added.name] = values[i : i+1 : i+1]
+		default:
+			header[added.name] = append(slices.Clip(earlier), values[i])
 		}
 	}
 }
@@ -104,8 +110,10 @@ func (e expiry) apply(req *request, header http.Header) {
 	}
 	now := time.Now().Truncate(time.Second)
 	from := now
-	if modified, err := http.ParseTime(header.Get("Last-Modified")); err == nil && e.fromModified {
-		from = modified
+	if e.fromModified {
+		if modified, err := http.ParseTime(header.Get("Last-Modified")); err == nil {
+			from = modified
+		}
 	}
 	switch value[0] {
 	case '-':

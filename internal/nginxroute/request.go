@@ -25,6 +25,8 @@ type request struct {
 
 	site, block settings
 	firstPath   string // before any rewrite
+	// siteRoutes are the handlers after the site's block, where a reroute starts again.
+	siteRoutes caddyhttp.Handler
 
 	// realPort is the client's port, perhaps empty, once a proxy's header has given its address.
 	realPort    string

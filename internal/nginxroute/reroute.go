@@ -117,9 +117,9 @@ func (re Reroute) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 
 // reroute changes a request's URI, and routes it again from the named point.
 func reroute(w http.ResponseWriter, r *http.Request, name string, changeURI func()) error {
-	vars := caddycompat.Vars(r)
+	vars, req := caddycompat.Vars(r), requestOf(r)
 	point, passed := vars[reroutePointVar+name].(caddyhttp.Handler)
-	if !passed {
+	if !passed && (name != "" || req == nil) {
 		return caddyhttp.Error(http.StatusInternalServerError,
 			fmt.Errorf("reroute: the request has not passed a line %q", strings.TrimSpace("reroute_point "+name)))
 	}
@@ -131,13 +131,18 @@ func reroute(w http.ResponseWriter, r *http.Request, name string, changeURI func
 	changeURI()
 	// The request starts afresh: it may take each handle again, and is no longer an error's.
 	r = r.WithContext(context.WithValue(caddycompat.ForgetRouteGroups(r.Context()), caddyhttp.ErrorCtxKey, nil))
-	if req := requestOf(r); req != nil {
-		if r.URL.Path == "" {
-			return caddyhttp.Error(http.StatusInternalServerError, errors.New("the rewritten URI is empty"))
-		}
-		req.use(nil)
+	if req == nil {
+		return point.ServeHTTP(w, r)
 	}
-	return point.ServeHTTP(w, r)
+	if r.URL.Path == "" {
+		return caddyhttp.Error(http.StatusInternalServerError, errors.New("the rewritten URI is empty"))
+	}
+	req.http = r
+	req.use(nil)
+	if passed {
+		return point.ServeHTTP(w, r)
+	}
+	return req.respond(w, r, req.siteRoutes)
 }
 
 // pageWriter gives a successful response the status of the error that it is the page for.

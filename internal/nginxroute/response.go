@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -131,7 +130,7 @@ func (req *request) addCharset(header http.Header, status int) {
 		return
 	}
 	media, types := mediaType(header), charsetTypes.of(req)
-	if media == "" || media != "text/html" && !slices.Contains(types, media) && !slices.Contains(types, "*") {
+	if media == "" || media != "text/html" && !types.has(media) && !types.has("*") {
 		return
 	}
 	if written := header["Content-Type"]; overrideCharset.of(req) || !strings.Contains(strings.ToLower(written[0]), "charset=") {

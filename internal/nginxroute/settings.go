@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,14 +78,16 @@ func defineFlag(name string, initial bool) setting[bool] {
 	return defineValue(name, initial, (*compiler).flag)
 }
 
-// defineWords adds a directive whose lines all add words to one list, in lower case.
-func defineWords(name string, initial ...string) setting[[]string] {
-	return define(name, 1, many, initial, func(_ *compiler, list, args []string) []string {
-		for _, arg := range args {
-			list = append(list, strings.ToLower(arg))
-		}
-		return list
-	})
+// words is a list in which letter case does not count.
+type words []string
+
+func (list words) has(word string) bool {
+	return slices.ContainsFunc(list, func(listed string) bool { return strings.EqualFold(listed, word) })
+}
+
+// defineWords adds a directive whose lines all add words to one list.
+func defineWords(name string, initial ...string) setting[words] {
+	return define(name, 1, many, words(initial), func(_ *compiler, list words, args []string) words { return append(list, args...) })
 }
 
 // A compiler reads arguments. It keeps the first fault, so that readers need not return errors.
@@ -174,22 +175,29 @@ func (c *compiler) regex(arg string) *pattern.Pattern {
 
 const day = 24 * time.Hour
 
-var (
-	timePart  = regexp.MustCompile(`(\d+)(ms|[yMwdhms]?) *`)
-	timeUnits = map[string]time.Duration{
-		"y": 365 * day, "M": 30 * day, "w": 7 * day, "d": day, "h": time.Hour, "m": time.Minute, "s": time.Second, "": time.Second, "ms": time.Millisecond,
-	}
-)
+var timeUnits = map[string]time.Duration{
+	"y": 365 * day, "M": 30 * day, "w": 7 * day, "d": day, "h": time.Hour, "m": time.Minute, "s": time.Second, "": time.Second, "ms": time.Millisecond,
+}
 
 // ParseTime reads a time as nginx writes it, such as 90, 500ms, "1h 30m" or 1y.
 func ParseTime(text string) (total time.Duration, ok bool) {
 	const longest = 200 * 365 * day
-	for _, part := range timePart.FindAllStringSubmatch(text, -1) {
-		count, err := strconv.ParseInt(part[1], 10, 64)
-		if err != nil || count > int64((longest-total)/timeUnits[part[2]]) {
+	for rest := text; rest != ""; rest = strings.TrimLeft(rest, " ") {
+		var digits, letters string
+		digits, rest = cutRun(rest, "0123456789")
+		letters, rest = cutRun(rest, "yMwdhms")
+		count, err := strconv.ParseInt(digits, 10, 64)
+		unit, known := timeUnits[letters]
+		if err != nil || !known || count > int64((longest-total)/unit) {
 			return 0, false
 		}
-		total += time.Duration(count) * timeUnits[part[2]]
+		total += time.Duration(count) * unit
 	}
-	return total, text != "" && timePart.ReplaceAllString(text, "") == ""
+	return total, text != ""
+}
+
+// cutRun splits text after its leading run of the given characters.
+func cutRun(text, characters string) (run, rest string) {
+	rest = strings.TrimLeft(text, characters)
+	return text[:len(text)-len(rest)], rest
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/caddyserver/caddy/v2"
 )
 
 func TestParseTime(t *testing.T) {
@@ -51,4 +53,19 @@ func FuzzParseTarget(f *testing.F) {
 			t.Errorf("%q is sent as %q: %v", uri, sent, err)
 		}
 	})
+}
+
+func TestTextKeepsWhatIsNeitherVariableNorPlaceholder(t *testing.T) {
+	req := &request{replacer: caddy.NewEmptyReplacer(), vars: map[string]any{groupVar + "1": `a"b`}}
+	req.replacer.Set("known", "é")
+	for source, want := range map[string]string{
+		"":                       "",
+		`{"a": "$1", "b": $2}`:   `{"a": "a\x22b", "b": -}`,
+		`\{known\} {known} {no}`: `{known} \xC3\xA9 {no}`,
+		`{$1}$12 5$`:             `{a\x22b}a\x22b2 5$`,
+	} {
+		if got := string(new(compiler).text(source).append(nil, req, escapeForLog)); got != want {
+			t.Errorf("%s: got %s, want %s", source, got, want)
+		}
+	}
 }

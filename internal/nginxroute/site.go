@@ -91,12 +91,10 @@ func (b *Block) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if req := requestOf(r); req != nil {
 		req.resumeAfterError()
 		req.use(b.settings)
-		return req.respond(w, r, caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-			if err := req.checkBodySize(); err != nil {
-				return err
-			}
-			return next.ServeHTTP(w, r)
-		}))
+		if err := req.checkBodySize(); err != nil {
+			return err
+		}
+		return req.respond(w, r, next)
 	}
 	vars := caddycompat.Vars(r)
 	if sent, chosenAgain := vars[sentHostVar].(string); chosenAgain {
@@ -108,9 +106,8 @@ func (b *Block) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 		return caddycompat.ServerOf(r.Context()).Routes.Compile(next).ServeHTTP(w, r.WithContext(caddycompat.ForgetRouteGroups(r.Context())))
 	}
 	req := new(request).begin(r, b.engine, b.settings)
-	req.vars[reroutePointVar] = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		return requestOf(r).respond(w, r, next) // a subrequest may come back here too
-	})
+	req.siteRoutes = next
+	delete(vars, reroutePointVar) // this block takes the place of an earlier point with no name
 	if status := req.checkHead(); status != 0 {
 		// No error page gets such a request, since that could pass it to a backend.
 		next = caddyhttp.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) error {

@@ -39,7 +39,7 @@ type protocol struct {
 	fields  setting[[]field]
 
 	passHeaders, passBody, buffersBody       setting[bool]
-	hidden, passed, ignored                  setting[[]string]
+	hidden, passed, ignored                  setting[words]
 	connectTimeout, sendTimeout, readTimeout setting[time.Duration]
 	limitRate                                setting[text]
 }

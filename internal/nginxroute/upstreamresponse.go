@@ -105,11 +105,11 @@ func (w *upstreamWriter) WriteHeader(status int) {
 	w.limitRate()
 	w.accelRedirect = w.accel("X-Accel-Redirect")
 	header := w.ResponseWriter.Header()
-	sent := req.editUpstreamHeader(maps.Clone(w.received))
-	for name, values := range sent {
+	req.editUpstreamHeader(w.received)
+	for name, values := range w.received {
 		switch {
 		case len(values) == 0 || w.accelRedirect != "" && !slices.Contains(keptAfterAccelRedirect, name):
-		case name == "Server":
+		case name == "Server" || len(header[name]) == 0:
 			header[name] = values
 		default:
 			header[name] = append(slices.Clip(header[name]), values...)
@@ -128,7 +128,7 @@ func (w *upstreamWriter) WriteHeader(status int) {
 
 // accel returns one of the backend's X-Accel headers, unless the settings ignore it.
 func (w *upstreamWriter) accel(name string) string {
-	if value := w.received.Get(name); value != "" && !slices.Contains(w.req.upstream.protocol.ignored.of(w.req), strings.ToLower(name)) {
+	if value := w.received.Get(name); value != "" && !w.req.upstream.protocol.ignored.of(w.req).has(name) {
 		return value
 	}
 	return ""
@@ -183,21 +183,19 @@ func (w *upstreamWriter) FlushError() error {
 
 func (w *upstreamWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-// editUpstreamHeader hides and rewrites the backend's headers. It changes no value in place.
-func (req *request) editUpstreamHeader(header http.Header) http.Header {
+// editUpstreamHeader hides and rewrites the backend's headers.
+func (req *request) editUpstreamHeader(header http.Header) {
 	call := req.upstream
 	hidden, passed := call.protocol.hidden.of(req), call.protocol.passed.of(req)
 	maps.DeleteFunc(header, func(name string, _ []string) bool {
-		name = strings.ToLower(name)
-		byDefault := strings.HasPrefix(name, "x-accel-") || call.protocol.gateway == nil && (name == "date" || name == "server" || name == "x-pad")
-		return (byDefault || slices.Contains(hidden, name)) && !slices.Contains(passed, name)
+		byDefault := strings.HasPrefix(name, "X-Accel-") || call.protocol.gateway == nil && (name == "Date" || name == "Server" || name == "X-Pad")
+		return (byDefault || hidden.has(name)) && !passed.has(name)
 	})
 	call.keepsLocation = header["Location"] != nil
 	if call.Protocol == "proxy" {
 		req.rewriteRedirects(header)
 		req.rewriteCookies(header)
 	}
-	return header
 }
 
 var errUnsafeRedirect = errors.New("the backend's X-Accel-Redirect is not a safe path")

@@ -101,8 +101,37 @@ func (req *request) placeholder(key string) (any, bool) {
 	return nil, false
 }
 
-// variable returns the value of any of nginx's variables.
+// variable returns the value of any of nginx's variables. A placeholder may ask for it while
+// another variable is being worked out.
 func (req *request) variable(name string) (value string, known bool) {
+	if value, known = req.siteVariable(name); known {
+		return value, true
+	}
+	template := req.engine.Variables.Named(name)
+	if template == nil {
+		return "", false
+	}
+	req.limits.Point(req.http, req.vars)
+	value = template.Text(&req.limits.Request)
+	req.reportVariableFault()
+	return value, true
+}
+
+// appendVariable is variable for handlers and logs, which have a buffer and interrupt no other variable.
+func (req *request) appendVariable(dst []byte, name string) []byte {
+	if value, known := req.siteVariable(name); known {
+		return append(dst, value...)
+	}
+	if template := req.engine.Variables.Named(name); template != nil {
+		req.limits.Point(req.http, req.vars)
+		dst = template.Append(dst, &req.limits.Request)
+		req.reportVariableFault()
+	}
+	return dst
+}
+
+// siteVariable returns a variable that the limits app does not work out.
+func (req *request) siteVariable(name string) (value string, known bool) {
 	switch get := siteVariables[name]; {
 	case name == "remote_port" && req.hasRealIP:
 		return req.realPort, true
@@ -112,14 +141,11 @@ func (req *request) variable(name string) (value string, known bool) {
 	case get != nil:
 		return get(req), true
 	}
-	template := req.engine.Variables.Named(name)
-	if template == nil {
-		return "", false
-	}
-	req.limits.Point(req.http, req.vars)
-	value = template.Text(&req.limits.Request)
+	return "", false
+}
+
+func (req *request) reportVariableFault() {
 	if req.limits.Err != nil {
 		req.limits.Fault(nginx.Position{}, req.limits.Err, 0)
 	}
-	return value, true
 }
