@@ -65,7 +65,9 @@ func Rewrite(name, text string) (*Result, error) {
 	}
 	r := &rewriter{name: name, lines: strings.SplitAfter(text, "\n"), file: file, zones: map[string]string{}, matchers: map[string]bool{}}
 	for s := range file.all() {
-		r.matchers[s.word(0)] = strings.HasPrefix(s.word(0), "@")
+		if strings.HasPrefix(s.word(0), "@") {
+			r.matchers[s.word(0)] = true
+		}
 		if s.word(0) == "import" && strings.ContainsAny(s.word(1), "./*") {
 			r.note(s, "%s is not read; if it has rate_limit blocks, migrate it too", s.word(1))
 		}
@@ -201,10 +203,12 @@ func (r *rewriter) apply() string {
 // Report is the text for standard error: the verdict first.
 func (r *Result) Report() string {
 	text := "The rate_limit blocks are now limit_window lines. Check the result with caddy validate.\n"
-	for i, list := range [][]string{r.Actions, r.Notes} {
-		if len(list) > 0 {
-			text += "\n" + []string{"Needs your action", "Notes"}[i] + "\n  " + strings.Join(list, "\n  ") + "\n"
-		}
+	return text + section("Needs your action", r.Actions) + section("Notes", r.Notes)
+}
+
+func section(heading string, lines []string) string {
+	if len(lines) == 0 {
+		return ""
 	}
-	return text
+	return "\n" + heading + "\n  " + strings.Join(lines, "\n  ") + "\n"
 }

@@ -49,8 +49,11 @@ func (r *rewriter) zone(block, zone *statement) (lines []string, _ error) {
 	declaration := "zone=" + name + " " + strings.Join(params, " ")
 
 	outer := strings.TrimPrefix(block.word(1), "*")
-	if matches == nil {
-		return []string{strings.Join(slices.DeleteFunc([]string{"limit_window", quoteIfAny(outer), declaration}, isEmpty), " ")}, nil
+	switch {
+	case matches == nil && outer == "":
+		return []string{"limit_window " + declaration}, nil
+	case matches == nil:
+		return []string{"limit_window " + quote(outer) + " " + declaration}, nil
 	}
 	outerLines, err := r.outerMatcher(block, outer)
 	// A zone applies if any of its match blocks does, and is charged once however many do.
@@ -75,15 +78,6 @@ func (r *rewriter) runsBeforePassword(block *statement) bool {
 		}
 	}
 	return true
-}
-
-func isEmpty(word string) bool { return word == "" }
-
-func quoteIfAny(word string) string {
-	if word == "" {
-		return ""
-	}
-	return quote(word)
 }
 
 var (

@@ -24,7 +24,7 @@ type Param struct{ Name, Value string }
 // A Protocol frames a request, and finds the response in what comes back.
 type Protocol interface {
 	send(w io.Writer, params []Param, body io.Reader, length int64) error
-	receive(r *bufio.Reader, complain func(string)) io.Reader
+	receive(r *bufio.Reader, logStderr func(string)) io.Reader
 }
 
 // Call is one request to a backend.
@@ -33,8 +33,8 @@ type Call struct {
 	Params   []Param
 	// The time-outs bound each write and each read.
 	SendTimeout, ReadTimeout time.Duration
-	// Complain gets what a FastCGI program writes to its standard error.
-	Complain func(message string)
+	// LogStderr gets what a FastCGI program writes to its standard error.
+	LogStderr func(message string)
 }
 
 // maxHeaderSize bounds a response's header, far above the buffers that nginx is given for it.
@@ -59,7 +59,7 @@ func (c Call) Do(conn net.Conn, r *http.Request) (*http.Response, error) {
 		closer.Close()
 		return nil, sendErr
 	}
-	response, err := readResponse(c.Protocol.receive(bufio.NewReader(timed), c.Complain), r, closer)
+	response, err := readResponse(c.Protocol.receive(bufio.NewReader(timed), c.LogStderr), r, closer)
 	if err != nil {
 		closer.Close()
 		return nil, cmp.Or(r.Context().Err(), sendErr, err)

@@ -76,14 +76,14 @@ func (fastCGI) send(w io.Writer, params []Param, body io.Reader, length int64) e
 	return writeRecord(w, stdinRecord, nil)
 }
 
-func (fastCGI) receive(r *bufio.Reader, complain func(string)) io.Reader {
-	return &stdoutReader{from: r, complain: complain}
+func (fastCGI) receive(r *bufio.Reader, logStderr func(string)) io.Reader {
+	return &stdoutReader{from: r, logStderr: logStderr}
 }
 
 // stdoutReader reads a program's output from among its records.
 type stdoutReader struct {
 	from          *bufio.Reader
-	complain      func(string)
+	logStderr     func(string)
 	left, padding int // of the present record
 	ended         bool
 }
@@ -125,7 +125,7 @@ func (r *stdoutReader) nextRecord() error {
 			return err
 		}
 		if length > 0 {
-			r.complain(strings.TrimSpace(string(message)))
+			r.logStderr(strings.TrimSpace(string(message)))
 		}
 	default:
 		return fmt.Errorf("the backend sent a FastCGI record of type %d", head[1])

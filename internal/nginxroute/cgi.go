@@ -96,7 +96,7 @@ func (req *request) params(p *protocol, bodyLength int64) (params []gateway.Para
 			value = strconv.FormatInt(bodyLength, 10)
 		}
 		configured[param.name] = true
-		if value != "" || !param.flagged && (len(param.value) > 0 || !strings.HasPrefix(param.name, "HTTP_")) { // "" removes a header
+		if value != "" || !param.hasFlag && (len(param.value) > 0 || !strings.HasPrefix(param.name, "HTTP_")) { // "" removes a header
 			params = append(params, gateway.Param{Name: param.name, Value: value})
 		}
 	}
@@ -155,7 +155,7 @@ func (CGITransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	return gateway.Call{
 		Protocol: p.gateway, Params: req.upstream.params, SendTimeout: p.sendTimeout.of(req), ReadTimeout: p.readTimeout.of(req),
-		Complain: req.upstream.complain,
+		LogStderr: req.upstream.logStderr,
 	}.Do(conn, r)
 }
 

@@ -1,6 +1,7 @@
 package nginxroute
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -15,8 +16,8 @@ import (
 type field struct {
 	name  string
 	value text
-	// flagged is set by a third word: always for add_header, and if_not_empty for a parameter.
-	flagged bool
+	// hasFlag is set by a third word: always for add_header, and if_not_empty for a parameter.
+	hasFlag bool
 }
 
 func (c *compiler) field(args []string, flag string) field {
@@ -32,9 +33,12 @@ func (c *compiler) header(args []string) field {
 	return header
 }
 
+// ErrHeaderName is the fault of a name that nginx takes for a header and Go does not.
+var ErrHeaderName = errors.New("cannot name a header")
+
 func (c *compiler) headerName(name string) string {
 	if !httpguts.ValidHeaderFieldName(name) {
-		c.failf("%q cannot name a header", name)
+		c.failf("%q %w", name, ErrHeaderName)
 	}
 	return http.CanonicalHeaderKey(name)
 }
@@ -55,7 +59,7 @@ func (req *request) addHeaders(header http.Header, status int) {
 	lines := addHeader.of(req)
 	values := make([]string, len(lines)) // one allocation for all the new headers
 	for i, added := range lines {
-		if !succeeds && !added.flagged {
+		if !succeeds && !added.hasFlag {
 			continue
 		}
 		if added.name == "Last-Modified" || added.name == "Etag" {

@@ -1,4 +1,3 @@
-// Package nginxroute has the Caddy modules with which a migrated site routes requests as nginx does.
 package nginxroute
 
 import (
@@ -148,7 +147,7 @@ func (t LocationTest) pass(r *http.Request, path string) (bool, error) {
 	case "":
 		for _, prefix := range t.Patterns {
 			if rest, ok := strings.CutPrefix(path, prefix); ok {
-				caddyhttp.SetVar(r.Context(), "limit_rest", rest)
+				caddyhttp.SetVar(r.Context(), groupVar+"rest", rest)
 				return true, nil
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -186,4 +187,18 @@ func (req *request) backendChoseLocation() bool {
 	}
 	_, proxied := req.replacer.Get("http.reverse_proxy.status_code") // by a reverse_proxy on its own
 	return proxied
+}
+
+// failure is what a request had when it ended in an error, for its error page.
+type failure struct {
+	header  http.Header
+	url     url.URL
+	resumed bool
+}
+
+// resumeAfterError gives handle_errors the URI that failed, where Caddy gives it the one first sent.
+func (req *request) resumeAfterError() {
+	if req.failed != nil && !req.failed.resumed {
+		*req.http.URL, req.failed.resumed = req.failed.url, true
+	}
 }

@@ -36,8 +36,8 @@ type setting[T any] struct {
 }
 
 // of returns the value in force: the latest block's, or else the site's.
-func (s setting[T]) of(r *request) T {
-	for _, level := range [...]settings{r.block, r.site} {
+func (s setting[T]) of(req *request) T {
+	for _, level := range [...]settings{req.block, req.site} {
 		if level != nil && level[s.index] != nil {
 			return level[s.index].(T)
 		}

@@ -16,7 +16,7 @@ type Node struct {
 	Children []*Node
 	Braces   bool
 	Comment  string
-	// group names a run of lines, held in children, that becomes a snippet if it is repeated.
+	// group names a run of lines, held in Children, that becomes a snippet if it is repeated.
 	group string
 	// Sets is the variable that a vars line takes over from nginx's set.
 	Sets string

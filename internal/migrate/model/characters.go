@@ -12,7 +12,7 @@ import (
 
 // checkCharacters finds what pasting, or saving in another encoding, has done to some directives
 // and to all that is in their blocks.
-func (t *Config) checkCharacters(directives []nginx.Statement) error {
+func (cfg *Config) checkCharacters(directives []nginx.Statement) error {
 	for _, s := range directives {
 		if r, found := findRune(s.Name, func(r rune) bool { return r < ' ' || r > '~' }); found {
 			return s.Errorf("no directive's name holds %U; if the line was pasted from a web page or a terminal, type it again", r)
@@ -23,12 +23,12 @@ func (t *Config) checkCharacters(directives []nginx.Statement) error {
 		if err := checkUTF8(s); err != nil {
 			return err
 		}
-		t.findPastedCharacter(s)
+		cfg.findPastedCharacter(s)
 		var err error
 		if IsDeclaration(s.Name) || s.Name == "types" {
 			err = checkUTF8(s.Block...)
 		} else if s.Name != "include" { // a list that stays a file is read as nginx reads it
-			err = t.checkCharacters(s.Block)
+			err = cfg.checkCharacters(s.Block)
 		}
 		if err != nil {
 			return err
@@ -50,7 +50,7 @@ func checkUTF8(statements ...nginx.Statement) error {
 }
 
 // findPastedCharacter reports a pattern that does not match what it seems to.
-func (t *Config) findPastedCharacter(s nginx.Statement) {
+func (cfg *Config) findPastedCharacter(s nginx.Statement) {
 	if !slices.Contains([]string{"location", "if", "rewrite", "server_name"}, s.Name) {
 		return
 	}
@@ -58,7 +58,7 @@ func (t *Config) findPastedCharacter(s nginx.Statement) {
 		return r > unicode.MaxASCII && unicode.In(r, unicode.Zs, unicode.Cf) || r == '“' || r == '‘'
 	}
 	if r, found := findRune(strings.Join(s.Args, " "), isPasted); found {
-		t.Report.Add(report.Trap, s, "holds %U, which nginx takes for part of the text and not for a space or a quote; type the line again", r)
+		cfg.Report.Add(report.Trap, s, "holds %U, which nginx takes for part of the text and not for a space or a quote; type the line again", r)
 	}
 }
 

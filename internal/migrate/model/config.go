@@ -34,7 +34,7 @@ type Config struct {
 
 // Load sorts and checks the statements, and reports what they hold that cannot be carried.
 func Load(files *source.Source, findings *report.Report) (*Config, error) {
-	t := &Config{
+	cfg := &Config{
 		Source: files, Report: findings, reader: config.NewReader(&nginx.Files{}),
 		Upstreams: map[string]nginx.Statement{}, zones: map[string]nginx.Statement{}, BrokenRules: map[string]string{},
 		Variables: newVariableTable(),
@@ -45,27 +45,27 @@ func Load(files *source.Source, findings *report.Report) (*Config, error) {
 	for _, note := range files.Notes {
 		findings.Add(report.Remark, note.Statement, "%s", note.Text)
 	}
-	if err := t.checkCharacters(files.Statements); err != nil {
+	if err := cfg.checkCharacters(files.Statements); err != nil {
 		return nil, err
 	}
-	if err := t.load(files.Statements); err != nil {
+	if err := cfg.load(files.Statements); err != nil {
 		return nil, err
 	}
-	t.Variables.findCycles()
-	t.checkProxyProtocol()
-	if err := t.checkRules(); err != nil {
+	cfg.Variables.findCycles()
+	cfg.checkProxyProtocol()
+	if err := cfg.checkRules(); err != nil {
 		return nil, err
 	}
-	t.findTraps() // first, since an if that does nothing still makes nginx look a map up
-	t.dropUnused()
-	return t, nil
+	cfg.findTraps() // first, since an if that does nothing still makes nginx look a map up
+	cfg.dropUnused()
+	return cfg, nil
 }
 
 // checkProxyProtocol notes that Caddy reads a PROXY header only from the proxies that it trusts.
-func (t *Config) checkProxyProtocol() {
-	if !slices.ContainsFunc(t.Scopes(), (*Scope).ReadsProxyProtocol) {
+func (cfg *Config) checkProxyProtocol() {
+	if !slices.ContainsFunc(cfg.Scopes(), (*Scope).ReadsProxyProtocol) {
 		for _, name := range []string{"proxy_protocol_addr", "proxy_protocol_port"} {
-			t.Variables.broken[name] = "$" + name + " needs set_real_ip_from and real_ip_header proxy_protocol; add them and migrate again"
+			cfg.Variables.broken[name] = "$" + name + " needs set_real_ip_from and real_ip_header proxy_protocol; add them and migrate again"
 		}
 	}
 }
@@ -74,10 +74,10 @@ func (t *Config) checkProxyProtocol() {
 func (sc *Scope) ReadsProxyProtocol() bool { return sc.Value("real_ip_header", "") == "proxy_protocol" }
 
 // LogFormat returns the log_format of a name.
-func (t *Config) LogFormat(name string) (nginx.Statement, bool) {
-	i := slices.IndexFunc(t.HTTP.Own["log_format"], func(s nginx.Statement) bool { return s.Args[0] == name })
+func (cfg *Config) LogFormat(name string) (nginx.Statement, bool) {
+	i := slices.IndexFunc(cfg.HTTP.Own["log_format"], func(s nginx.Statement) bool { return s.Args[0] == name })
 	if i < 0 {
 		return nginx.Statement{}, false
 	}
-	return t.HTTP.Own["log_format"][i], true
+	return cfg.HTTP.Own["log_format"][i], true
 }

@@ -3,8 +3,6 @@ package model
 import (
 	"cmp"
 	"maps"
-	"net"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -92,13 +90,13 @@ func (sc *Scope) MediaTypes() map[string]string {
 
 // assumeTypes gives the http level the media types that it has not stated: nginx's own three in a
 // whole configuration, and around a fragment those of the usual nginx.conf.
-func (t *Config) assumeTypes() {
+func (cfg *Config) assumeTypes() {
 	assume := func(s nginx.Statement) {
-		if t.HTTP.Owner(s.Name) == nil && len(t.Servers) > 0 {
-			t.HTTP.addOwn(s)
+		if cfg.HTTP.Owner(s.Name) == nil && len(cfg.Servers) > 0 {
+			cfg.HTTP.addOwn(s)
 		}
 	}
-	if !t.Whole {
+	if !cfg.Whole {
 		assume(nginx.Statement{Name: "default_type", Args: []string{"application/octet-stream"}})
 		return
 	}
@@ -123,47 +121,6 @@ func (sc *Scope) SatisfiesAny() bool {
 	return sc.Value("satisfy", "all") == "any" && sc.Authenticates()
 }
 
-// Target is the argument of proxy_pass or one of its like.
-type Target struct{ Scheme, Host, URI string }
-
-var uriStart = regexp.MustCompile(`/|\$\{?(request_uri|uri|document_uri|is_args|\d)\b|\?`)
-
-// SplitUpstream splits the argument into its parts.
-func SplitUpstream(text string) Target {
-	var t Target
-	if scheme, rest, ok := strings.Cut(text, "://"); ok && scheme != "unix" { // unix:///run/a.sock is a path
-		t.Scheme, text = strings.ToLower(scheme), rest
-	}
-	if socket, ok := strings.CutPrefix(text, "unix:"); ok {
-		socket, t.URI, _ = strings.Cut(socket, ":")
-		t.Host = "unix:" + socket
-		return t
-	}
-	t.Host = text
-	for _, span := range uriStart.FindAllStringIndex(text, -1) {
-		// A group may also be the host or its port, as in http://$1:80 or http://app:$1.
-		if isGroup := IsGroupNumber(VariableName(text[span[0]:span[1]])); !isGroup || span[0] > 0 && !strings.ContainsAny(text[span[0]-1:span[0]], ":.-") {
-			t.Host, t.URI = text[:span[0]], text[span[0]:]
-			break
-		}
-	}
-	return t
-}
-
-// IsTLS reports whether the backend is spoken to over TLS.
-func (t Target) IsTLS() bool { return t.Scheme == "https" || t.Scheme == "grpcs" }
-
-var addressLike = regexp.MustCompile(`^(?:unix:[^{}:|]+|(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?)$`)
-
-// IsAddress reports whether text is a host, perhaps with a port, or a Unix socket.
-func IsAddress(text string) bool {
-	parts := addressLike.FindStringSubmatch(text)
-	return parts != nil && (parts[1] == "" || strings.Trim(parts[1], "0") != "") && (len(parts[1]) < 5 || parts[1] <= "65535")
-}
-
-// isNumber reports whether text is all digits.
-func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
-
 // Parameter returns the value of a statement's NAME=VALUE.
 func Parameter(st nginx.Statement, name, otherwise string) string {
 	for _, arg := range st.Args {
@@ -172,14 +129,6 @@ func Parameter(st nginx.Statement, name, otherwise string) string {
 		}
 	}
 	return otherwise
-}
-
-// WithPort adds a port to a host that has none.
-func WithPort(host, port string) string {
-	if _, _, err := net.SplitHostPort(host); err != nil && !strings.HasPrefix(host, "unix:") {
-		return host + ":" + port
-	}
-	return host
 }
 
 // FormatName returns the name of an access_log's format.

@@ -20,7 +20,7 @@ func IsDeclaration(name string) bool {
 func IsZone(s nginx.Statement) bool { return strings.HasSuffix(s.Name, "_zone") }
 
 // declare takes a zone, or a block that defines variables.
-func (t *Config) declare(sc *Scope, s nginx.Statement) error {
+func (cfg *Config) declare(sc *Scope, s nginx.Statement) error {
 	if sc.Context != InHTTP {
 		return s.Errorf("nginx allows this only directly in the http block")
 	}
@@ -32,48 +32,48 @@ func (t *Config) declare(sc *Scope, s nginx.Statement) error {
 		checked.Block = source.Flatten(s.Block)
 	}
 	var declared config.Global
-	if err := t.reader.Global(&declared, []nginx.Statement{checked}); err != nil {
+	if err := cfg.reader.Global(&declared, []nginx.Statement{checked}); err != nil {
 		return err
 	}
 	if err := checkAsNginx(checked); err != nil {
 		return err
 	}
-	t.Report.Carry(s)
+	cfg.Report.Carry(s)
 	if !IsZone(s) {
-		return t.declareVariables(s)
+		return cfg.declareVariables(s)
 	}
 	zone := declared.Zones[0]
-	if earlier, ok := t.zones[zone.Name]; ok {
+	if earlier, ok := cfg.zones[zone.Name]; ok {
 		return s.Errorf("zone %q is already declared at %s; remove or rename one of them", zone.Name, earlier.At)
 	}
 	if zone.Sync {
-		t.Report.Add(report.Differs, s, "the zone is not shared until you add a store and put sync back")
+		cfg.Report.Add(report.Differs, s, "the zone is not shared until you add a store and put sync back")
 		s.Args = slices.DeleteFunc(slices.Clone(s.Args), func(arg string) bool { return arg == "sync" })
 	}
 	if key := s.Args[0]; IsConstant(key) && isBuiltIn(strings.ToLower(key)) {
-		t.Report.Add(report.Trap, s, `the key %s lacks its "$", so all clients share one limit; it is written as "all"`, key)
+		cfg.Report.Add(report.Trap, s, `the key %s lacks its "$", so all clients share one limit; it is written as "all"`, key)
 		s.Args = append([]string{"all"}, s.Args[1:]...)
 	}
-	t.zones[zone.Name] = s
-	t.Declarations = append(t.Declarations, s)
+	cfg.zones[zone.Name] = s
+	cfg.Declarations = append(cfg.Declarations, s)
 	return nil
 }
 
-func (t *Config) declareVariables(s nginx.Statement) error {
+func (cfg *Config) declareVariables(s nginx.Statement) error {
 	for _, use := range DefinedBy(s) {
 		if err := checkName(s, use); err != nil {
 			return err
 		}
 		name := VariableName(use)
-		if earlier, ok := t.Variables.Tables[name]; ok && earlier.At != s.At {
-			t.Report.Add(report.Trap, earlier, "has no effect, because %s defines the same variable", s.At)
+		if earlier, ok := cfg.Variables.Tables[name]; ok && earlier.At != s.At {
+			cfg.Report.Add(report.Trap, earlier, "has no effect, because %s defines the same variable", s.At)
 		}
-		t.Declarations = slices.DeleteFunc(t.Declarations, func(earlier nginx.Statement) bool {
-			return t.Variables.Tables[name].Name != "" && slices.ContainsFunc(DefinedBy(earlier), func(other string) bool { return VariableName(other) == name })
+		cfg.Declarations = slices.DeleteFunc(cfg.Declarations, func(earlier nginx.Statement) bool {
+			return cfg.Variables.Tables[name].Name != "" && slices.ContainsFunc(DefinedBy(earlier), func(other string) bool { return VariableName(other) == name })
 		})
-		t.Variables.define(name, s)
+		cfg.Variables.define(name, s)
 	}
-	t.Declarations = append(t.Declarations, s)
+	cfg.Declarations = append(cfg.Declarations, s)
 	return nil
 }
 
@@ -95,8 +95,11 @@ func checkAsNginx(s nginx.Statement) error {
 	if err := checkDollars(s, s.Args...); err != nil {
 		return err
 	}
-	for i := 0; s.Name == "map" && i < len(s.Block); i++ {
-		if err := checkAsNginx(nginx.Statement{At: s.Block[i].At, Name: "map", Args: s.Block[i].Args}); err != nil {
+	if s.Name != "map" {
+		return nil
+	}
+	for _, entry := range s.Block {
+		if err := checkDollars(nginx.Statement{At: entry.At, Name: s.Name}, entry.Args...); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ const ErrorStatus = "{err.status_code}"
 // ErrorPage is an error_page directive.
 type ErrorPage struct {
 	Codes  []string
-	Status string // errorStatus, a number, or empty for the target's own
+	Status string // ErrorStatus, a number, or empty for the target's own
 	Target string
 }
 

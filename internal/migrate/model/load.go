@@ -11,6 +11,7 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/migrate/report"
 	"github.com/caddylimits/caddy-limits/internal/migrate/source"
 	"github.com/caddylimits/caddy-limits/internal/nginx"
+	"github.com/caddylimits/caddy-limits/internal/nginxroute"
 	"github.com/caddylimits/caddy-limits/internal/pattern"
 )
 
@@ -20,28 +21,28 @@ func Named(names ...string) func(nginx.Statement) bool {
 }
 
 // load sorts the statements into scopes.
-func (t *Config) load(statements []nginx.Statement) error {
-	t.HTTP = (*Scope)(nil).child(nginx.Statement{Name: "http"}, InHTTP)
-	if t.Whole = slices.ContainsFunc(statements, Named("http", "events")); !t.Whole {
-		return t.fillHTTP(asHTTPLevel(statements))
+func (cfg *Config) load(statements []nginx.Statement) error {
+	cfg.HTTP = (*Scope)(nil).child(nginx.Statement{Name: "http"}, InHTTP)
+	if cfg.Whole = slices.ContainsFunc(statements, Named("http", "events")); !cfg.Whole {
+		return cfg.fillHTTP(asHTTPLevel(statements))
 	}
 	for _, s := range statements {
 		var err error
 		switch {
 		case s.Name == "http":
-			t.HTTP.At = s.At
-			err = t.fillHTTP(s.Block)
+			cfg.HTTP.At = s.At
+			err = cfg.fillHTTP(s.Block)
 		case s.Name == "include":
-			t.Report.Add(report.Remark, s, "%s cannot be read; outside the http block it holds no rules", s.Args[0])
+			cfg.Report.Add(report.Remark, s, "%s cannot be read; outside the http block it holds no rules", s.Args[0])
 		case syntaxOf(s.Name).where != 0 || IsLimitDirective(s.Name):
 			err = s.Errorf("belongs inside the http block")
 		case s.Block != nil && s.Name != "events":
-			t.Report.Add(report.Action, s, "only the http block is carried; nothing listens for this one")
-			t.HTTP.Left = append(t.HTTP.Left, s)
+			cfg.Report.Add(report.Action, s, "only the http block is carried; nothing listens for this one")
+			cfg.HTTP.Left = append(cfg.HTTP.Left, s)
 		case s.Name == "error_log":
-			t.setAside(t.HTTP, s)
+			cfg.addNotCarried(cfg.HTTP, s)
 		default:
-			t.Report.List(report.TuningList, s.Name)
+			cfg.Report.List(report.TuningList, s.Name)
 		}
 		if err != nil {
 			return err
@@ -78,12 +79,12 @@ func asHTTPLevel(statements []nginx.Statement) []nginx.Statement {
 	return statements
 }
 
-func (t *Config) fillHTTP(statements []nginx.Statement) error {
-	if err := t.fill(t.HTTP, statements); err != nil {
+func (cfg *Config) fillHTTP(statements []nginx.Statement) error {
+	if err := cfg.fill(cfg.HTTP, statements); err != nil {
 		return err
 	}
-	t.assumeTypes()
-	for _, sc := range t.Scopes()[1:] { // the headers-more module adds to the outer lines
+	cfg.assumeTypes()
+	for _, sc := range cfg.Scopes()[1:] { // the headers-more module adds to the outer lines
 		if own := sc.Own[MoreHeaders]; len(own) > 0 {
 			sc.Own[MoreHeaders] = slices.Concat(sc.Parent.All(MoreHeaders), own)
 		}
@@ -91,16 +92,17 @@ func (t *Config) fillHTTP(statements []nginx.Statement) error {
 	return nil
 }
 
-func (t *Config) fill(sc *Scope, statements []nginx.Statement) error {
+func (cfg *Config) fill(sc *Scope, statements []nginx.Statement) error {
 	for _, s := range statements {
-		if err := t.add(sc, s); err != nil {
+		if err := cfg.add(sc, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *Config) add(sc *Scope, s nginx.Statement) error {
+// add sorts one statement of sc by its directive.
+func (cfg *Config) add(sc *Scope, s nginx.Statement) error {
 	if setsRate := s.Name == "set" && len(s.Args) == 2 && s.Args[0] == "$limit_rate"; setsRate && sc.Context == InServerIf {
 		s.Args = []string{chosenRate, s.Args[1]}
 	} else if setsRate {
@@ -109,14 +111,14 @@ func (t *Config) add(sc *Scope, s nginx.Statement) error {
 	want := syntaxOf(s.Name)
 	switch {
 	case s.Name == "include" && s.Block == nil:
-		sc.Unknown[s.Args[0]] = Obstacle{s, s.Args[0] + " cannot be read and may hold rules; supply it, with --conf-dir if need be, and migrate again"}
+		sc.ObstacleOf[s.Args[0]] = Obstacle{s, s.Args[0] + " cannot be read and may hold rules; supply it, with --conf-dir if need be, and migrate again"}
 		return nil
 	case IsDeclaration(s.Name):
-		return t.declare(sc, s)
+		return cfg.declare(sc, s)
 	case s.Name == "include" || IsLimitDirective(s.Name):
-		return t.addRule(sc, s)
+		return cfg.addRule(sc, s)
 	case want.where == 0:
-		t.setAside(sc, s)
+		cfg.addNotCarried(sc, s)
 		return nil
 	}
 	if err := checkSyntax(s, want, sc.Context); err != nil {
@@ -127,38 +129,44 @@ func (t *Config) add(sc *Scope, s nginx.Statement) error {
 			return err
 		}
 	}
-	if err := checkSetting(s); err != nil && strings.Contains(s.Name, "_header") && strings.HasSuffix(err.Error(), "cannot name a header") {
-		t.Report.Add(report.Left, s, "Caddy sends no header of such a name")
+	switch err := checkSetting(s); {
+	case errors.Is(err, nginxroute.ErrHeaderName):
+		cfg.Report.Add(report.Left, s, "Caddy sends no header of such a name")
 		sc.Left = append(sc.Left, s)
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
-	t.Report.Carry(s)
+	cfg.Report.Carry(s)
+	return cfg.addCarried(sc, s)
+}
+
+// addCarried files a statement that has the form that nginx wants.
+func (cfg *Config) addCarried(sc *Scope, s nginx.Statement) error {
 	switch s.Name {
 	case "server":
-		return t.addServer(s)
+		return cfg.addServer(s)
 	case "location":
-		return t.addLocation(sc, s)
+		return cfg.addLocation(sc, s)
 	case "limit_except":
 		sc.LimitExcept = sc.child(s, inLimitExcept)
-		if _, err := t.reader.Rules(config.InLocation, []nginx.Statement{{At: s.At, Name: s.Name, Args: s.Args, Block: []nginx.Statement{}}}); err != nil {
+		if _, err := cfg.reader.Rules(config.InLocation, []nginx.Statement{{At: s.At, Name: s.Name, Args: s.Args, Block: []nginx.Statement{}}}); err != nil {
 			return err
 		}
-		return t.fill(sc.LimitExcept, s.Block)
+		return cfg.fill(sc.LimitExcept, s.Block)
 	case "upstream":
-		t.Upstreams[strings.ToLower(s.Args[0])] = s
+		cfg.Upstreams[strings.ToLower(s.Args[0])] = s
 	case "if", "set", "return", "rewrite", "break":
-		return t.addStep(sc, s)
+		return cfg.addStep(sc, s)
 	case "proxy_pass", "grpc_pass", "fastcgi_pass", "uwsgi_pass", "scgi_pass":
 		sc.Handler = &s
 	case "auth_request_set":
 		sc.addOwn(s)
-		return t.Variables.assign(sc, s)
+		return cfg.Variables.assign(sc, s)
 	case "proxy_redirect", "proxy_cookie_path", "proxy_cookie_domain":
 		sc.addOwn(s)
 		if strings.HasPrefix(s.Args[0], "~") {
-			return t.Variables.noteGroups(s, strings.TrimLeft(s.Args[0], "~*"))
+			return cfg.Variables.noteGroups(s, strings.TrimLeft(s.Args[0], "~*"))
 		}
 	case "types":
 		s.Block = source.Flatten(s.Block)
@@ -171,16 +179,16 @@ func (t *Config) add(sc *Scope, s nginx.Statement) error {
 	return checkValues(s)
 }
 
-func (t *Config) addServer(s nginx.Statement) error {
-	server := t.HTTP.child(s, InServer)
-	t.Servers = append(t.Servers, server)
-	if err := t.fill(server, s.Block); err != nil {
+func (cfg *Config) addServer(s nginx.Statement) error {
+	server := cfg.HTTP.child(s, InServer)
+	cfg.Servers = append(cfg.Servers, server)
+	if err := cfg.fill(server, s.Block); err != nil {
 		return err
 	}
-	t.useChosenRate(server)
+	cfg.useChosenRate(server)
 	for _, name := range ServerNames(server) {
 		if expr, ok := strings.CutPrefix(name, "~"); ok {
-			if err := t.Variables.noteGroups(s, expr); err != nil {
+			if err := cfg.Variables.noteGroups(s, expr); err != nil {
 				return err
 			}
 		}
@@ -211,7 +219,7 @@ func specs(locations []*Scope) []location.Spec[*Scope] {
 	return list
 }
 
-func (t *Config) addLocation(sc *Scope, s nginx.Statement) error {
+func (cfg *Config) addLocation(sc *Scope, s nginx.Statement) error {
 	spec, err := config.LocationOf(s.Args)
 	if err != nil {
 		return s.Errorf("%w", err)
@@ -222,7 +230,7 @@ func (t *Config) addLocation(sc *Scope, s nginx.Statement) error {
 	case spec.Modifier == "@" || sc.IsNamed():
 		return s.Errorf("nginx does not allow this location here")
 	case loc.IsRegex():
-		if err = t.Variables.noteGroups(s, loc.Pattern); err == nil {
+		if err = cfg.Variables.noteGroups(s, loc.Pattern); err == nil {
 			loc.Start = pathregex.AnchoredPrefix(loc.Pattern)
 			loc.regex, err = pattern.Compile(loc.Pattern, loc.Modifier == "~*")
 		}
@@ -236,21 +244,21 @@ func (t *Config) addLocation(sc *Scope, s nginx.Statement) error {
 		return err
 	}
 	sc.Locations = append(sc.Locations, loc)
-	return t.fill(loc, s.Block)
+	return cfg.fill(loc, s.Block)
 }
 
-func (t *Config) addStep(sc *Scope, s nginx.Statement) error {
+func (cfg *Config) addStep(sc *Scope, s nginx.Statement) error {
 	st := Step{Statement: s}
 	var err error
 	switch s.Name {
 	case "set":
-		err = t.Variables.assign(sc, s)
+		err = cfg.Variables.assign(sc, s)
 	case "return":
 		if !IsStatus(s.Args[0]) && (len(s.Args) > 1 || !IsURL(s.Args[0])) {
 			err = s.Errorf("%q is neither a status nor a URL", s.Args[0])
 		}
 	case "rewrite":
-		err = t.Variables.noteGroups(s, s.Args[0])
+		err = cfg.Variables.noteGroups(s, s.Args[0])
 		if s.Args[1] == "" || !slices.Contains([]string{"", "last", "break", "redirect", "permanent"}, RewriteFlag(st)) {
 			err = s.Errorf("takes a regex, a replacement and one of last, break, redirect and permanent")
 		}
@@ -260,7 +268,7 @@ func (t *Config) addStep(sc *Scope, s nginx.Statement) error {
 			err = checkName(s, c.Subject)
 		}
 		if err == nil && c.IsRegex() {
-			err = t.Variables.noteGroups(s, c.Operand)
+			err = cfg.Variables.noteGroups(s, c.Operand)
 		} else if err == nil {
 			err = checkDollars(s, c.Operand)
 		}
@@ -269,7 +277,7 @@ func (t *Config) addStep(sc *Scope, s nginx.Statement) error {
 			st.Then.Context = InServerIf
 		}
 		if err == nil {
-			err = t.fill(st.Then, s.Block)
+			err = cfg.fill(st.Then, s.Block)
 		}
 	}
 	sc.Script = append(sc.Script, st)

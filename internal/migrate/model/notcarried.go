@@ -15,7 +15,7 @@ type replacement struct {
 	topic, how string
 }
 
-// Directives that are not carried fall into the lists below, which setAside tries in this order.
+// Directives that are not carried fall into the lists below, which addNotCarried tries in this order.
 // One that is in none of them may be a protection, so it closes the routes that it applies to.
 var (
 	// protections are named only because a later list would take them for harmless.
@@ -99,16 +99,16 @@ func AdviceOn(directive string) string {
 	return ""
 }
 
-// setAside takes a directive that is not carried.
-func (t *Config) setAside(sc *Scope, s nginx.Statement) {
+// addNotCarried takes a directive that is not carried.
+func (cfg *Config) addNotCarried(sc *Scope, s nginx.Statement) {
 	name, off := s.Name, len(s.Args) == 1 && strings.EqualFold(s.Args[0], "off")
 	leave := func(why string) {
-		t.Report.Add(report.Left, s, "%s", cmp.Or(AdviceOn(name), why))
+		cfg.Report.Add(report.Left, s, "%s", cmp.Or(AdviceOn(name), why))
 		sc.Left = append(sc.Left, s)
 	}
 	switch i := slices.IndexFunc(replaced, func(r replacement) bool { return r.Has(name) }); {
 	case protections.Has(name):
-		sc.obstruct(s, off)
+		sc.addObstacle(s, off)
 	case otherContent.Has(name) && !off:
 		sc.Handler = &s
 	case features.Has(name) && !off:
@@ -116,22 +116,22 @@ func (t *Config) setAside(sc *Scope, s nginx.Statement) {
 	case otherVariables.Has(name):
 		leave("Caddy cannot work out this variable")
 		if strings.Contains(name, "lua") && sc.Context != InHTTP {
-			sc.obstruct(s, false)
+			sc.addObstacle(s, false)
 		}
 	case i >= 0:
-		t.Report.Add(report.Differs, nginx.Statement{At: s.At, Name: cmp.Or(replaced[i].topic, name)}, "%s", replaced[i].how)
+		cfg.Report.Add(report.Differs, nginx.Statement{At: s.At, Name: cmp.Or(replaced[i].topic, name)}, "%s", replaced[i].how)
 	case tuning.Has(name):
-		t.Report.List(report.TuningList, name)
+		cfg.Report.List(report.TuningList, name)
 	case accessories.Has(name) || off:
-		t.Report.List(report.AccessoryList, name)
-		sc.obstruct(s, true)
+		cfg.Report.List(report.AccessoryList, name)
+		sc.addObstacle(s, true)
 	default:
-		sc.obstruct(s, false)
+		sc.addObstacle(s, false)
 	}
 }
 
-// obstruct records a possible protection, or that an inherited one is turned off.
-func (sc *Scope) obstruct(s nginx.Statement, off bool) {
+// addObstacle records a possible protection, or that an inherited one is turned off.
+func (sc *Scope) addObstacle(s nginx.Statement, off bool) {
 	why := "it is not carried and may be a protection; rebuild it, or make sure that it is none"
 	if text := AdviceOn(s.Name); text != "" {
 		why = "it is not carried; " + text
@@ -139,7 +139,7 @@ func (sc *Scope) obstruct(s nginx.Statement, off bool) {
 	if off {
 		why = ""
 	}
-	sc.Unknown[s.Name] = Obstacle{s, why}
+	sc.ObstacleOf[s.Name] = Obstacle{s, why}
 }
 
 // Obstacles returns what is in force at sc and cannot be carried.
@@ -147,7 +147,7 @@ func (sc *Scope) Obstacles() []Obstacle {
 	var list []Obstacle
 	seen := map[string]bool{}
 	for ; sc != nil; sc = sc.Parent {
-		for name, o := range sc.Unknown {
+		for name, o := range sc.ObstacleOf {
 			if !seen[name] && o.Why != "" {
 				list = append(list, o)
 			}
@@ -161,4 +161,4 @@ func (sc *Scope) Obstacles() []Obstacle {
 }
 
 // OwnObstacles leaves out those that sc inherits.
-func (sc *Scope) OwnObstacles() []Obstacle { return (&Scope{Unknown: sc.Unknown}).Obstacles() }
+func (sc *Scope) OwnObstacles() []Obstacle { return (&Scope{ObstacleOf: sc.ObstacleOf}).Obstacles() }

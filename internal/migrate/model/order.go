@@ -21,7 +21,7 @@ type Choice struct {
 	Unless  []Exclusion
 }
 
-// An Exclusion takes out the paths under prefix, other than those under a longer one in but.
+// An Exclusion takes out the paths under Prefix, other than those under a longer one in But.
 type Exclusion struct {
 	Prefix string
 	But    []string
@@ -35,8 +35,8 @@ func Choices(locations []*Scope) []Choice {
 
 // choicesAt lists one level of locations, for the paths that within describes. final holds the
 // choices that end nginx's search. rest holds prefixes, which lose to a regex of an outer level;
-// contested says that there is such a regex.
-func choicesAt(level []*Scope, within Choice, contested bool) (final, rest []Choice) {
+// outerRegex says that there is such a regex.
+func choicesAt(level []*Scope, within Choice, outerRegex bool) (final, rest []Choice) {
 	var prefixes, regexes []*Scope
 	for _, loc := range level {
 		switch {
@@ -61,7 +61,7 @@ func choicesAt(level []*Scope, within Choice, contested bool) (final, rest []Cho
 		for _, prefix := range longer {
 			own.Unless = append(slices.Clip(own.Unless), Exclusion{Prefix: prefix})
 		}
-		waits := contested || len(regexes) > 0 && loc.Modifier != "^~"
+		waits := outerRegex || len(regexes) > 0 && loc.Modifier != "^~"
 		innerFinal, innerRest := choicesAt(loc.Locations, own, waits)
 		final = append(final, innerFinal...)
 		if !waits {

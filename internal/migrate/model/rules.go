@@ -28,11 +28,14 @@ func limitSettings(prefix string) []Setting {
 	return []Setting{{prefix + "_status", "503"}, {prefix + "_dry_run", "off"}, {prefix + "_log_level", "error"}}
 }
 
+// AccessKind is that of allow and deny.
+var AccessKind = Kind{Access, nil, "", anyLevel | inLimitExcept}
+
 // Kinds are in the order in which nginx applies them.
 var Kinds = []Kind{
 	{"limit_req", limitSettings("limit_req"), "limit_req_status", anyLevel},
 	{"limit_conn", limitSettings("limit_conn"), "limit_conn_status", anyLevel},
-	{Access, nil, "", anyLevel | inLimitExcept},
+	AccessKind,
 	{"limit_rate", []Setting{{"limit_rate_after", "0"}}, "", anyLevel | InLocationIf},
 }
 
@@ -58,26 +61,27 @@ func IsLimitDirective(name string) bool {
 	return ok
 }
 
-func (t *Config) addRule(sc *Scope, s nginx.Statement) error {
+func (cfg *Config) addRule(sc *Scope, s nginx.Statement) error {
 	k, key, _ := kindOf(s.Name)
 	if k.where&sc.Context == 0 {
 		return s.Errorf("nginx does not allow this directive here")
 	}
-	if _, err := t.reader.Rules(config.InLocation, source.Flatten([]nginx.Statement{s})); err != nil {
+	if _, err := cfg.reader.Rules(config.InLocation, source.Flatten([]nginx.Statement{s})); err != nil {
 		return err
 	}
 	if err := checkAsNginx(s); err != nil && key != Access {
 		return err
 	}
-	for i := 0; key != Access && i < len(sc.Own[key]); i++ {
-		if earlier := sc.Own[key][i]; k.StatusVar == "" || key != k.Name || zoneOf(earlier) == zoneOf(s) {
-			if key != "limit_rate" {
-				return s.Errorf("repeats %s; remove one of them", earlier.At)
-			}
-			sc.Own[key] = nil // set $limit_rate overrides the directive
+	switch earlier := sc.Own[key]; {
+	case key == Access || len(earlier) == 0:
+	case key == "limit_rate":
+		sc.Own[key] = nil // set $limit_rate overrides the directive
+	default: // a setting stands once, and a limit once for each zone
+		if i := slices.IndexFunc(earlier, func(other nginx.Statement) bool { return key != k.Name || zoneOf(other) == zoneOf(s) }); i >= 0 {
+			return s.Errorf("repeats %s; remove one of them", earlier[i].At)
 		}
 	}
-	t.Report.Carry(s)
+	cfg.Report.Carry(s)
 	sc.Own[key] = append(sc.Own[key], s)
 	return nil
 }
@@ -85,60 +89,60 @@ func (t *Config) addRule(sc *Scope, s nginx.Statement) error {
 // chosenRate takes the place of $limit_rate where a server's if sets it.
 const chosenRate = "$chosen_rate"
 
-func (t *Config) useChosenRate(server *Scope) {
+func (cfg *Config) useChosenRate(server *Scope) {
 	steps := server.Steps()
 	i := slices.IndexFunc(steps, func(st Step) bool { return st.Name == "set" && st.Args[0] == chosenRate })
 	if i < 0 {
 		return
 	}
 	initial := nginx.Statement{At: steps[i].At, Name: "set", Args: []string{chosenRate, server.Value("limit_rate", "0")}}
-	_ = t.Variables.assign(server, initial) // the name is a good one
+	_ = cfg.Variables.assign(server, initial) // the name is a good one
 	server.Script = slices.Insert(server.Script, 0, Step{Statement: initial})
 	server.Own["limit_rate"] = []nginx.Statement{{At: initial.At, Name: "limit_rate", Args: []string{chosenRate}}}
 	if slices.ContainsFunc(server.Walk()[1:], func(sc *Scope) bool { return len(sc.Own["limit_rate"]) > 0 }) {
-		t.Report.Add(report.Differs, steps[i].Statement, "a location's own limit_rate wins over this one")
+		cfg.Report.Add(report.Differs, steps[i].Statement, "a location's own limit_rate wins over this one")
 	}
 }
 
 // checkRules finds the rules whose zone or variables are not there.
-func (t *Config) checkRules() error {
-	for _, sc := range t.Scopes() {
+func (cfg *Config) checkRules() error {
+	for _, sc := range cfg.Scopes() {
 		for _, s := range slices.Concat(sc.Own["limit_req"], sc.Own["limit_conn"]) {
 			name := zoneOf(s)
-			switch zone, declared := t.zones[name]; {
+			switch zone, declared := cfg.zones[name]; {
 			case declared && zone.Name != s.Name+"_zone":
 				return s.Errorf("zone %q is declared by %s at %s", name, zone.Name, zone.At)
 			case declared:
-				t.BrokenRules[s.String()] = t.Variables.LimitsFault(zone.Args[0])
-			case t.Whole && !t.Source.Incomplete:
+				cfg.BrokenRules[s.String()] = cfg.Variables.LimitsFault(zone.Args[0])
+			case cfg.Whole && !cfg.Source.Incomplete:
 				return s.Errorf("no %s_zone declares zone %q", s.Name, name)
 			default:
-				t.BrokenRules[s.String()] = "zone " + nginx.Excerpt(name) + " is declared in no file that was read; migrate the whole nginx.conf, or the output of nginx -T"
+				cfg.BrokenRules[s.String()] = "zone " + nginx.Excerpt(name) + " is declared in no file that was read; migrate the whole nginx.conf, or the output of nginx -T"
 			}
 		}
 		for _, s := range slices.Concat(sc.Own["limit_rate"], sc.Own["limit_rate_after"]) {
-			t.BrokenRules[s.String()] = t.Variables.LimitsFault(s.Args...)
+			cfg.BrokenRules[s.String()] = cfg.Variables.LimitsFault(s.Args...)
 		}
 	}
-	maps.DeleteFunc(t.BrokenRules, func(_, why string) bool { return why == "" })
+	maps.DeleteFunc(cfg.BrokenRules, func(_, why string) bool { return why == "" })
 	return nil
 }
 
 // Scopes returns the http level and all that is in it, each before those inside it.
-func (t *Config) Scopes() []*Scope {
-	list := []*Scope{t.HTTP}
-	for _, server := range t.Servers {
+func (cfg *Config) Scopes() []*Scope {
+	list := []*Scope{cfg.HTTP}
+	for _, server := range cfg.Servers {
 		list = append(list, server.Walk()...)
 	}
 	return list
 }
 
 // BrokenAt returns the rules in force at sc that cannot be carried.
-func (t *Config) BrokenAt(sc *Scope) []Obstacle {
+func (cfg *Config) BrokenAt(sc *Scope) []Obstacle {
 	var list []Obstacle
 	for _, directive := range []string{"limit_req", "limit_conn", "limit_rate", "limit_rate_after"} {
 		for _, s := range sc.All(directive) {
-			if why := t.BrokenRules[s.String()]; why != "" {
+			if why := cfg.BrokenRules[s.String()]; why != "" {
 				list = append(list, Obstacle{s, why})
 			}
 		}
@@ -171,14 +175,17 @@ func (sc *Scope) DeniesAll() bool {
 
 // SameStatements compares words, and not blocks or positions.
 func SameStatements(a, b []nginx.Statement) bool {
-	return len(a) == len(b) && len(a) > 0 && &a[0] == &b[0] || slices.EqualFunc(a, b, func(a, b nginx.Statement) bool { return a.Name == b.Name && slices.Equal(a.Args, b.Args) })
+	if len(a) == len(b) && len(a) > 0 && &a[0] == &b[0] { // an inherited list may be very long
+		return true
+	}
+	return slices.EqualFunc(a, b, func(a, b nginx.Statement) bool { return a.Name == b.Name && slices.Equal(a.Args, b.Args) })
 }
 
 // Keys returns the texts that the rules at sc count by.
-func (t *Config) Keys(sc *Scope) []string {
+func (cfg *Config) Keys(sc *Scope) []string {
 	var list []string
 	for _, s := range slices.Concat(sc.All("limit_req"), sc.All("limit_conn")) {
-		if zone, ok := t.zones[zoneOf(s)]; ok {
+		if zone, ok := cfg.zones[zoneOf(s)]; ok {
 			list = append(list, zone.Args[0])
 		}
 	}
@@ -196,7 +203,7 @@ func AllowsAll(rules []nginx.Statement) bool {
 	return rules[0].Name == "allow" && rules[0].Args[0] == "all"
 }
 
-// FitsBlock reports whether the plugin takes a location's pattern. It takes a final star for a slip.
+// FitsBlock reports whether the plugin takes a location's pattern. It refuses a final star as a mistake.
 func FitsBlock(loc *Scope) bool {
 	return loc.Pattern != "" && (loc.IsRegex() || !strings.HasSuffix(loc.Pattern, "*"))
 }

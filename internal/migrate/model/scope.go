@@ -16,14 +16,14 @@ type Scope struct {
 	Context Context
 	Parent  *Scope
 
-	Own map[string][]nginx.Statement // by directive; allow, deny and their includes are under access
-	// Settings names those of own that are lines of the nginx block, in written order.
+	Own map[string][]nginx.Statement // by directive; allow, deny and their includes are under Access
+	// Settings names those of Own that are lines of the nginx block, in written order.
 	Settings []string
 	Script   []Step
 	Left     []nginx.Statement // not carried, and shown as comments
-	// Unknown holds, by directive, what is not carried and may refuse requests.
-	Unknown map[string]Obstacle
-	Handler *nginx.Statement // the directive that answers requests, unless files do
+	// ObstacleOf holds, by directive, what is not carried and may refuse requests.
+	ObstacleOf map[string]Obstacle
+	Handler    *nginx.Statement // the directive that answers requests, unless files do
 
 	Locations         []*Scope
 	LimitExcept       *Scope
@@ -32,7 +32,7 @@ type Scope struct {
 	Start             string // what every path that the regex matches starts with
 }
 
-// A Step is a directive of nginx's rewrite module. For an if, then is its inside.
+// A Step is a directive of nginx's rewrite module. For an if, Then is its inside.
 type Step struct {
 	nginx.Statement
 	Then *Scope
@@ -51,7 +51,7 @@ const (
 )
 
 func (sc *Scope) child(s nginx.Statement, context Context) *Scope {
-	return &Scope{Statement: s, Context: context, Parent: sc, Own: map[string][]nginx.Statement{}, Unknown: map[string]Obstacle{}}
+	return &Scope{Statement: s, Context: context, Parent: sc, Own: map[string][]nginx.Statement{}, ObstacleOf: map[string]Obstacle{}}
 }
 
 // addOwn records a statement that sc passes on to the scopes inside it.

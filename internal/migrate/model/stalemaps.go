@@ -17,26 +17,26 @@ type mapUse struct {
 	scope   *Scope
 	text    string // equal for uses that ask the same
 	decides bool   // it may refuse or limit a request
-	// unsteady is set if the use may differ from nginx's with no other use before it.
-	unsteady bool
+	// differsAlone is set if the use may differ from nginx's with no other use before it.
+	differsAlone bool
 }
 
 // findStaleMaps reports the maps of the URI that may be looked up again, and closes the places
 // where the second answer could let a request in.
-func (t *Config) findStaleMaps(server *Scope) {
+func (cfg *Config) findStaleMaps(server *Scope) {
 	scopes := slices.DeleteFunc(server.Walk(), func(sc *Scope) bool { return sc != sc.Location() || sc.Context == InServerIf })
 	if !slices.ContainsFunc(scopes, mayChangeURI) {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.Variables.Tables)) {
-		table := t.Variables.Tables[name]
-		if table.Name != "map" || !t.Variables.ReadsURI("$"+name) || slices.ContainsFunc(table.Block, Named("volatile")) {
+	for _, name := range slices.Sorted(maps.Keys(cfg.Variables.Tables)) {
+		table := cfg.Variables.Tables[name]
+		if table.Name != "map" || !cfg.Variables.ReadsURI("$"+name) || slices.ContainsFunc(table.Block, Named("volatile")) {
 			continue
 		}
 		var uses []mapUse
 		before := map[string]bool{} // the uses that a change of the URI may follow
 		for _, sc := range scopes {
-			if use := t.useOf(sc, name); use.text != "" {
+			if use := cfg.useOf(sc, name); use.text != "" {
 				uses = append(uses, use)
 				if sc == server || mayChangeURI(sc) {
 					before[use.text] = true
@@ -44,12 +44,12 @@ func (t *Config) findStaleMaps(server *Scope) {
 			}
 		}
 		if len(before) > 0 {
-			t.Report.Add(report.Differs, table, "after an internal redirect the map is looked up again, where nginx keeps its first answer")
+			cfg.Report.Add(report.Differs, table, "after an internal redirect the map is looked up again, where nginx keeps its first answer")
 		}
 		for _, use := range uses {
 			followsAnother := len(before) > 1 || len(before) == 1 && !before[use.text]
-			if use.decides && (use.unsteady || followsAnother && use.scope != server) {
-				use.scope.Unknown["map $"+name] = Obstacle{table, "nginx keeps the first answer for $" + name +
+			if use.decides && (use.differsAlone || followsAnother && use.scope != server) {
+				use.scope.ObstacleOf["map $"+name] = Obstacle{table, "nginx keeps the first answer for $" + name +
 					" when the URI changes, and Caddy's second could let a request in; map $request_uri instead, or make sure that it cannot"}
 			}
 		}
@@ -72,13 +72,13 @@ func pagesOf(sc *Scope) []ErrorPage {
 	return pages
 }
 
-func (t *Config) useOf(sc *Scope, name string) mapUse {
+func (cfg *Config) useOf(sc *Scope, name string) mapUse {
 	use := mapUse{scope: sc}
-	reads := func(texts ...string) bool { return t.Variables.Reads(texts...)[name] }
+	reads := func(texts ...string) bool { return cfg.Variables.Reads(texts...)[name] }
 	rewritten, stores := false, false
 	note := func(text string, decides bool) {
 		// A server's script runs again after an internal redirect, with what it has stored.
-		use.unsteady = use.unsteady || decides && (rewritten || stores && sc.Context == InServer)
+		use.differsAlone = use.differsAlone || decides && (rewritten || stores && sc.Context == InServer)
 		use.text, use.decides = use.text+text+";", use.decides || decides
 	}
 	for _, st := range sc.Script {
@@ -88,7 +88,7 @@ func (t *Config) useOf(sc *Scope, name string) mapUse {
 		}
 		onlySets := !slices.ContainsFunc(steps, func(st Step) bool { return st.Name != "set" && st.Name != "if" })
 		if slices.ContainsFunc(steps, func(st Step) bool { return reads(st.Args...) }) {
-			note(st.String(), st.Then != nil && reads(st.Args...) && (!onlySets || IsVariant(st.Then)))
+			note(st.String(), st.Then != nil && reads(st.Args...) && (!onlySets || OverridesLocation(st.Then)))
 			stores = stores || slices.ContainsFunc(steps, func(st Step) bool { return st.Name == "set" })
 		}
 		rewritten = rewritten || use.text != "" && slices.ContainsFunc(steps, IsInternalRewrite)
@@ -97,7 +97,7 @@ func (t *Config) useOf(sc *Scope, name string) mapUse {
 		return use
 	}
 	for _, st := range slices.Concat(sc.All("limit_req"), sc.All("limit_conn")) {
-		if zone, ok := t.zones[zoneOf(st)]; ok && reads(zone.Args[0]) && !strings.Contains(use.text, st.Name+zone.Args[0]+";") {
+		if zone, ok := cfg.zones[zoneOf(st)]; ok && reads(zone.Args[0]) && !strings.Contains(use.text, st.Name+zone.Args[0]+";") {
 			note(st.Name+zone.Args[0], true)
 		}
 	}

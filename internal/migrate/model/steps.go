@@ -28,9 +28,9 @@ func IsRefusal(st Step) bool {
 // IsInternalRewrite reports whether a step changes the URI and goes on.
 func IsInternalRewrite(st Step) bool { return st.Name == "rewrite" && !IsRedirect(st) }
 
-// IsVariant reports whether a request that passes through an if is served otherwise than its
+// OverridesLocation reports whether a request that passes through an if is served otherwise than its
 // location's other requests. That includes nginx forgetting the location's try_files.
-func IsVariant(then *Scope) bool {
+func OverridesLocation(then *Scope) bool {
 	_, leaves := then.AlwaysLeaves()
 	return !leaves && (len(then.Own) > 0 || then.Handler != nil || len(then.OwnObstacles()) > 0 ||
 		len(then.Parent.Own["try_files"]) > 0)

@@ -16,7 +16,7 @@ import (
 )
 
 // authenticate writes auth_basic and auth_request, with the access rules under satisfy any.
-func (s *site) authenticate(sc *model.Scope, p pass) []*emit.Node {
+func (s *site) authenticate(sc *model.Scope, p routePoint) []*emit.Node {
 	if !sc.Authenticates() || p.isSubrequest {
 		return nil
 	}
@@ -80,17 +80,17 @@ func (s *site) userFile(sc *model.Scope) *emit.Node {
 }
 
 // authRequest writes auth_request with the routes of the location that answers it.
-func (s *site) authRequest(sc *model.Scope, p pass) []*emit.Node {
+func (s *site) authRequest(sc *model.Scope, p routePoint) []*emit.Node {
 	st, _ := sc.Last("auth_request")
 	path := st.Args[0]
 	if !model.IsConstant(path) || strings.Contains(path, "?") {
 		s.Report.Add(report.Trap, st, "nginx takes no variable or query here, so all of %s is a path", nginx.Excerpt(path))
 	}
 	// The subrequest has its caller's variables, and so its root, but starts from the site's settings.
-	inner := pass{names: p.names, inError: true, isSubrequest: true}
+	inner := routePoint{names: p.names, inError: true, isSubrequest: true}
 	routes, inlined := s.internalRequest(path, s.scriptNotices(s.server, filepath.Base(path)), inner)
 	if !inlined {
-		s.noteSender(sc)
+		s.noteRedirectFrom(sc)
 		routes = emit.Nodes(emit.Line("reroute", "*"))
 	}
 	lines := emit.Nodes(emit.Block(emit.InOrder(routes), "auth_request", path).From(st.At))

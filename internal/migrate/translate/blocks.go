@@ -38,9 +38,9 @@ func (w blockWriter) server(server *model.Scope, withHTTP bool) []*emit.Node {
 	return w.level(server, outer, false)
 }
 
-func (w blockWriter) level(sc *model.Scope, outer inForce, contested bool) []*emit.Node {
+func (w blockWriter) level(sc *model.Scope, outer inForce, outerRegex bool) []*emit.Node {
 	lines, inner := w.changes(sc, outer)
-	if sc.LimitExcept != nil && len(sc.LimitExcept.Own[model.Access]) > 0 && w.rulesOf(sc.LimitExcept, model.Kinds[2]) != nil {
+	if sc.LimitExcept != nil && len(sc.LimitExcept.Own[model.Access]) > 0 && w.rulesOf(sc.LimitExcept, model.AccessKind) != nil {
 		lines = append(lines, emit.Block(w.ruleLines(sc.LimitExcept.Own[model.Access], ""), append([]string{"limit_except"}, sc.LimitExcept.Args...)...).From(sc.LimitExcept.At))
 	}
 	bodies := map[*model.Scope][]*emit.Node{}
@@ -48,8 +48,8 @@ func (w blockWriter) level(sc *model.Scope, outer inForce, contested bool) []*em
 	hasRegex := slices.ContainsFunc(sc.Locations, (*model.Scope).IsRegex)
 	for _, loc := range sc.Locations {
 		if !loc.IsNamed() && (loc.IsRegex() || !sc.IsRegex()) && (!w.skipped(loc) || len(loc.Locations) > 0) {
-			bodies[loc] = w.level(loc, inner, contested || hasRegex && loc.Modifier != "^~")
-			kept[loc] = len(bodies[loc]) > 0 || contested && (loc.IsExact() || loc.IsRegex())
+			bodies[loc] = w.level(loc, inner, outerRegex || hasRegex && loc.Modifier != "^~")
+			kept[loc] = len(bodies[loc]) > 0 || outerRegex && (loc.IsExact() || loc.IsRegex())
 		}
 	}
 	// An empty block stays if it takes paths away from one that stays.

@@ -24,7 +24,7 @@ type route struct {
 
 // locations writes the routes of the server's locations, with its limits in their place among
 // them. before is what precedes them in the same block.
-func (s *site) locations(before []*emit.Node, withHTTP bool, p pass) []*emit.Node {
+func (s *site) locations(before []*emit.Node, withHTTP bool, p routePoint) []*emit.Node {
 	limits := s.sharedLimits(withHTTP, p)
 	taken := maps.Clone(p.names)
 	var early, late []route
@@ -72,9 +72,9 @@ func clash(a, b []*emit.Node) bool {
 	return slices.ContainsFunc([]string{"root", "rewrite", "nginx", "timeouts"}, func(name string) bool { return emit.HasDirective(a, name) && emit.HasDirective(b, name) })
 }
 
-func (s *site) sharedLimits(withHTTP bool, p pass) []*emit.Node {
+func (s *site) sharedLimits(withHTTP bool, p routePoint) []*emit.Node {
 	if !s.inBlocks {
-		return s.ownLines(s.server, model.Kinds[:s.hoisted], p)
+		return s.ownLines(s.server, model.Kinds[:s.sharedKinds], p)
 	}
 	skipped := map[*model.Scope]bool{}
 	for i := range s.early {
@@ -84,7 +84,7 @@ func (s *site) sharedLimits(withHTTP bool, p pass) []*emit.Node {
 		writer:  s.writer,
 		skipped: func(sc *model.Scope) bool { return skipped[sc] },
 		rulesOf: func(sc *model.Scope, k model.Kind) []nginx.Statement {
-			if sc != s.server && !s.isPlain(sc.Location()) {
+			if sc != s.server && !s.meetsLimitsAsSent(sc.Location()) {
 				return nil
 			}
 			return sc.Rules(k)

@@ -47,7 +47,7 @@ func (s *site) pagesTag(i int) string {
 	return s.name + "_" + s.pageSets.owners[i]
 }
 
-func (s *site) usePages(sc *model.Scope, p *pass) []*emit.Node {
+func (s *site) usePages(sc *model.Scope, p *routePoint) []*emit.Node {
 	if !s.pageSets.tagged || p.inError {
 		return nil
 	}
@@ -60,12 +60,12 @@ func (s *site) usePages(sc *model.Scope, p *pass) []*emit.Node {
 	return emit.Nodes(emit.Line("vars", "error_pages", tag))
 }
 
-func (s *site) errorPages(outer pass) []*emit.Node {
+func (s *site) errorPages(outer routePoint) []*emit.Node {
 	var lines []*emit.Node
 	for i, list := range s.pageSets.lists {
 		for _, st := range list {
 			page := model.PageOf(st)
-			p := pass{names: maps.Clone(outer.names), inError: true, status: page.Status}
+			p := routePoint{names: maps.Clone(outer.names), inError: true, status: page.Status}
 			if slices.ContainsFunc(page.Codes, func(code string) bool { return code >= "494" && code <= "497" }) {
 				s.Report.Add(report.Differs, st, "Caddy answers a bad header, certificate or protocol itself, so codes 494 to 497 reach no page")
 			}
@@ -83,15 +83,15 @@ func (s *site) errorPages(outer pass) []*emit.Node {
 	return emit.Group(hintOf(cmp.Or(s.server.Owner("error_page"), s.server))+" error pages", lines)
 }
 
-// leadsOn reports whether a request for a path may be sent on from loc to a location by its URI.
-func leadsOn(loc *model.Scope, path string) bool {
+// mayRedirectInternally reports whether a request for a path may be sent on from loc to a location by its URI.
+func mayRedirectInternally(loc *model.Scope, path string) bool {
 	tryFiles := loc.Own["try_files"]
 	return strings.HasSuffix(path, "/") && loc.ServesFiles() ||
 		len(tryFiles) > 0 && strings.IndexAny(tryFiles[0].Args[len(tryFiles[0].Args)-1], "=@") != 0 ||
 		slices.ContainsFunc(loc.Steps(), func(st model.Step) bool { return model.IsInternalRewrite(st) && model.RewriteFlag(st) != "break" })
 }
 
-func (s *site) errorPage(st nginx.Statement, page model.ErrorPage, p pass) []*emit.Node {
+func (s *site) errorPage(st nginx.Statement, page model.ErrorPage, p routePoint) []*emit.Node {
 	if why := s.Variables.Fault(page.Target); why != "" {
 		s.Report.Add(report.Left, st, "%s", why)
 		return emit.Nodes(notCarried(st))
@@ -116,10 +116,13 @@ func (s *site) errorPage(st nginx.Statement, page model.ErrorPage, p pass) []*em
 	// nginx runs the server's script again, which may refuse what would now be a success.
 	runsScript := page.Status != model.ErrorStatus || s.scriptNotices(s.server, path[strings.LastIndexByte(path, '/')+1:])
 	if routes, inlined := s.internalRequest(path, runsScript, p); inlined {
-		rewrite := emit.Line(map[bool]string{true: "rewrite", false: "nginx_rewrite"}[model.IsConstant(page.Target)], "*", uri)
-		return append(emit.Nodes(emit.Line("method", "GET"), rewrite), isolate(routes)...)
+		rewrite := "nginx_rewrite"
+		if model.IsConstant(page.Target) {
+			rewrite = "rewrite"
+		}
+		return append(emit.Nodes(emit.Line("method", "GET"), emit.Line(rewrite, "*", uri)), isolate(routes)...)
 	}
-	s.noteSender(s.server)
+	s.noteRedirectFrom(s.server)
 	s.reroutesErrors = true
 	reroute := emit.Line("reroute", "*", uri)
 	if page.Status != "" {
@@ -130,7 +133,7 @@ func (s *site) errorPage(st nginx.Statement, page model.ErrorPage, p pass) []*em
 
 // internalRequest writes, in place, the routes that a request for a fixed path would take. It does
 // not if that request may be sent on again.
-func (s *site) internalRequest(path string, runsScript bool, p pass) (lines []*emit.Node, inlined bool) {
+func (s *site) internalRequest(path string, runsScript bool, p routePoint) (lines []*emit.Node, inlined bool) {
 	c, known := s.choose(path)
 	rewritten := func(st model.Step) bool {
 		if !model.IsInternalRewrite(st) {
@@ -139,7 +142,7 @@ func (s *site) internalRequest(path string, runsScript bool, p pass) (lines []*e
 		regex, _ := model.Compile(st.Statement, st.Args[0]) // checked when it was read
 		return model.MayMatch(regex, path)
 	}
-	if !known || !model.IsConstant(path) && !p.isSubrequest || leadsOn(c.Location, path) || slices.ContainsFunc(s.server.Steps(), rewritten) {
+	if !known || !model.IsConstant(path) && !p.isSubrequest || mayRedirectInternally(c.Location, path) || slices.ContainsFunc(s.server.Steps(), rewritten) {
 		return nil, false
 	}
 	p.isFile = true

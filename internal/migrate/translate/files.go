@@ -15,7 +15,7 @@ import (
 )
 
 // useRoot writes sc's root, unless it is in force already.
-func (s *site) useRoot(sc *model.Scope, p *pass) []*emit.Node {
+func (s *site) useRoot(sc *model.Scope, p *routePoint) []*emit.Node {
 	root := model.RootOf(sc)
 	if why := s.Variables.Fault(root.Folder); why != "" {
 		return s.refuse(root.Statement, why)
@@ -78,7 +78,7 @@ func (s *site) sharesRoot() bool {
 }
 
 // tryFiles writes sc's try_files. never says that it sends every request to its fallback.
-func (s *site) tryFiles(sc *model.Scope, p pass) (lines []*emit.Node, never bool) {
+func (s *site) tryFiles(sc *model.Scope, p routePoint) (lines []*emit.Node, never bool) {
 	if len(sc.Own["try_files"]) == 0 {
 		return nil, false
 	}
@@ -132,7 +132,7 @@ func (s *site) tryNames(sc *model.Scope, st nginx.Statement) (candidates []strin
 	return candidates, fallback
 }
 
-func (s *site) fallback(sc *model.Scope, st nginx.Statement, target string, p pass) []*emit.Node {
+func (s *site) fallback(sc *model.Scope, st nginx.Statement, target string, p routePoint) []*emit.Node {
 	if code, ok := strings.CutPrefix(target, "="); ok {
 		return s.fail(sc, code, p)
 	}
@@ -141,23 +141,23 @@ func (s *site) fallback(sc *model.Scope, st nginx.Statement, target string, p pa
 		return s.named(st, target, p)
 	}
 	c, known := s.choose(withoutQuery(target))
-	if !known || !model.IsConstant(target) || c.Location != sc || !s.staysAlike(sc, path.Base(withoutQuery(target))) || p.inError {
-		s.noteSender(sc)
+	if !known || !model.IsConstant(target) || c.Location != sc || !s.meetsSameLimits(sc, path.Base(withoutQuery(target))) || p.inError {
+		s.noteRedirectFrom(sc)
 	}
 	return emit.Nodes(emit.Line("reroute", "*", s.withOwnQuery(target)))
 }
 
-// staysAlike reports whether a request that comes back to loc for the named file meets its limits
+// meetsSameLimits reports whether a request that comes back to loc for the named file meets its limits
 // as it did the first time, so that they need no care.
-func (s *site) staysAlike(loc *model.Scope, name string) bool {
+func (s *site) meetsSameLimits(loc *model.Scope, name string) bool {
 	return !s.scriptNotices(s.server, name) && !s.scriptNotices(loc, name) && !s.Variables.Changes(s.Keys(loc)...)
 }
 
-// noteSender records that requests which have met the limits of from are sent on to choose again.
-func (s *site) noteSender(from *model.Scope) {
+// noteRedirectFrom records that requests which have met the limits of from are sent on to choose again.
+func (s *site) noteRedirectFrom(from *model.Scope) {
 	s.reroutes = true
-	if !slices.Contains(s.senders, from) {
-		s.senders = append(s.senders, from)
+	if !slices.Contains(s.redirectSources, from) {
+		s.redirectSources = append(s.redirectSources, from)
 	}
 }
 
@@ -202,9 +202,9 @@ func mayServeFolder(sc *model.Scope) bool {
 	return !loc.IsExact() || strings.HasSuffix(loc.Pattern, "/")
 }
 
-// indexLeaves reports whether an index file may be served otherwise than its folder is. nginx
+// indexMayChangeRules reports whether an index file may be served otherwise than its folder is. nginx
 // chooses a location for it afresh.
-func (s *site) indexLeaves(sc *model.Scope) bool {
+func (s *site) indexMayChangeRules(sc *model.Scope) bool {
 	loc := sc.Location()
 	own := slices.IndexFunc(s.choices, func(c model.Choice) bool { return c.Location == loc && !c.AddsSlash })
 	tryFiles := loc.Own["try_files"]
@@ -213,7 +213,7 @@ func (s *site) indexLeaves(sc *model.Scope) bool {
 		return true
 	}
 	return slices.ContainsFunc(indexNames(sc), func(name string) bool {
-		return strings.Contains(name, "/") || !model.IsConstant(name) || !s.staysAlike(loc, name) ||
+		return strings.Contains(name, "/") || !model.IsConstant(name) || !s.meetsSameLimits(loc, name) ||
 			slices.ContainsFunc(s.choices[:own+1], func(c model.Choice) bool { return c.Overlaps(s.choices[own]) && c.MayNoticeFile(name) })
 	})
 }
@@ -234,11 +234,11 @@ func (s *site) scriptNotices(sc *model.Scope, name string) bool {
 	})
 }
 
-func (s *site) fileServer(sc *model.Scope, p pass) []*emit.Node {
+func (s *site) fileServer(sc *model.Scope, p routePoint) []*emit.Node {
 	var options []*emit.Node
 	if !p.isFile && mayServeFolder(sc) {
-		if p.inError || s.indexLeaves(sc) {
-			s.noteSender(sc)
+		if p.inError || s.indexMayChangeRules(sc) {
+			s.noteRedirectFrom(sc)
 		}
 		if sc.IsOn("autoindex") {
 			options = emit.Nodes(emit.Line("browse"), emit.Line("index", "")) // nginx_files has looked for one

@@ -13,33 +13,33 @@ import (
 
 // limitsOnly returns the global options and a snippet for each server, to import at the top of
 // a site that its owner has written.
-func (t *writer) limitsOnly() (options, snippets []*emit.Node) {
-	sites := t.sites()
-	listeners := t.listeners(sites)
-	t.Report.LeaveOut(func(name string) bool {
+func (w *writer) limitsOnly() (options, snippets []*emit.Node) {
+	sites := w.sites()
+	listeners := w.listeners(sites)
+	w.Report.LeaveOut(func(name string) bool {
 		return !model.IsLimitDirective(name) && !model.IsDeclaration(name) && !slices.Contains([]string{
 			"server", "location", "limit_except", "satisfy", "set_real_ip_from", "real_ip_header", "real_ip_recursive"}, name)
 	})
-	options = t.serverOptions(listeners, true)
+	options = w.serverOptions(listeners, true)
 	for _, s := range sites {
 		snippets = append(snippets,
 			emit.Comment("For the server at "+s.server.At.String()+". Put this first in its site: import "+s.name+limitsSuffix),
 			emit.Block(newSnippet(s).lines(), "("+s.name+limitsSuffix+")"))
 	}
 	// The user's other sites would have to inherit rules in the global block too.
-	return append(options, t.limitsBlock(len(sites) == 0)...), snippets
+	return append(options, w.limitsBlock(len(sites) == 0)...), snippets
 }
 
 // snippet writes one server's limits, to stand beside routes that it knows nothing of.
 type snippet struct {
 	*site
-	pass pass
+	point routePoint
 	// unwritten holds the steps of each script that may refuse and could not be written.
 	unwritten map[*model.Scope][]model.Obstacle
 }
 
 func newSnippet(s *site) *snippet {
-	return &snippet{site: s, pass: pass{names: sharedNames(), inError: true, inOwnSite: true}, unwritten: map[*model.Scope][]model.Obstacle{}}
+	return &snippet{site: s, point: routePoint{names: sharedNames(), inError: true, inOwnSite: true}, unwritten: map[*model.Scope][]model.Obstacle{}}
 }
 
 func (s *snippet) lines() []*emit.Node {
@@ -57,9 +57,9 @@ func (s *snippet) lines() []*emit.Node {
 		rulesOf: func(sc *model.Scope, k model.Kind) []nginx.Statement {
 			denyAll := []nginx.Statement{{Name: "deny", Args: []string{"all"}}}
 			switch obstacles, rules := s.obstaclesAt(sc), sc.All(k.Name); {
-			case k.Name != model.Access || len(obstacles) == 0 && !isShut(sc):
+			case k.Name != model.Access || len(obstacles) == 0 && !refusesOutsiders(sc):
 				return rules
-			case len(obstacles) > 1 || isShut(sc) || !sc.SatisfiesAny() || len(rules) == 0:
+			case len(obstacles) > 1 || refusesOutsiders(sc) || !sc.SatisfiesAny() || len(rules) == 0:
 				return denyAll
 			case rules[len(rules)-1].Args[0] == "all":
 				return rules
@@ -104,11 +104,11 @@ func (s *snippet) withoutRoot(sc *model.Scope, text string) (spelled, why string
 	spelled = model.VariableUse.ReplaceAllStringFunc(text, func(use string) string {
 		switch name := model.VariableName(use); {
 		case name == "document_root" || name == "realpath_root":
-			return model.Closed(root.Folder)
+			return model.WithBraces(root.Folder)
 		case name == "request_filename" && root.Prefix == "":
-			return model.Closed(root.Folder) + "${uri}"
+			return model.WithBraces(root.Folder) + "${uri}"
 		}
-		return model.Closed(use)
+		return model.WithBraces(use)
 	})
 	if s.Variables.ReadsRoot(spelled) || s.Variables.Reads(spelled)["invalid_referer"] && sc.Owner("valid_referers") != s.server.Owner("valid_referers") {
 		why = "the snippet cannot work this out, since it depends on the location's settings"
@@ -121,7 +121,7 @@ func (s *snippet) obstaclesAt(sc *model.Scope) []model.Obstacle {
 		return nil
 	}
 	list := slices.Concat(sc.Obstacles(), s.BrokenAt(sc), s.refusals, s.unwritten[s.server], s.unwritten[sc.Location()])
-	if isShut(sc) {
+	if refusesOutsiders(sc) {
 		return list
 	}
 	for _, name := range realIPDirectives {
@@ -151,8 +151,8 @@ func (s *snippet) todos(sc *model.Scope) []*emit.Node {
 	return comments
 }
 
-// isShut reports whether a location refuses every request from outside.
-func isShut(sc *model.Scope) bool {
+// refusesOutsiders reports whether a location refuses every request from outside.
+func refusesOutsiders(sc *model.Scope) bool {
 	return sc.Context == model.InLocation && (sc.Owner("internal") != nil || len(sc.Script) > 0 && model.IsRefusal(sc.Script[0]))
 }
 
@@ -170,7 +170,7 @@ func (s *snippet) onlyTests(i int) []*emit.Node {
 // script writes the set lines that keys may need, and the returns that refuse. Those become handle
 // blocks, because Caddy would run a bare respond after the owner's own handles.
 func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.Node {
-	if isShut(sc) {
+	if refusesOutsiders(sc) {
 		return nil
 	}
 	lines := s.closedRewrites(sc, within)
@@ -179,7 +179,8 @@ func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.No
 		if st.Then != nil {
 			steps = slices.Clone(st.Then.Script)
 		}
-		if steps = slices.DeleteFunc(steps, func(st model.Step) bool { return !model.IsRefusal(st) && !s.isNeededSet(st) }); len(steps) == 0 {
+		steps = slices.DeleteFunc(steps, func(st model.Step) bool { return !model.IsRefusal(st) && !s.isNeededSet(st) })
+		if len(steps) == 0 {
 			continue
 		}
 		var tests []*emit.Node
@@ -209,13 +210,13 @@ func (s *snippet) script(sc *model.Scope, within func() []*emit.Node) []*emit.No
 		}
 		name := "*"
 		if len(tests) > 0 {
-			name = s.pass.names.Matcher("nginx " + hint)
+			name = s.point.names.Matcher("nginx " + hint)
 			lines = append(lines, emit.Matcher(name, tests...))
 		}
 		for _, st := range steps {
 			s.Report.Carry(st.Statement)
 			if st.Name == "return" {
-				lines = append(lines, emit.Block(s.answer(sc, st, s.pass), "handle", name))
+				lines = append(lines, emit.Block(s.answer(sc, st, s.point), "handle", name))
 			} else {
 				lines = append(lines, emit.Line("vars", name, model.VarName(model.VariableName(st.Args[0])), s.expand(st.Args[1], asValue)))
 			}
@@ -254,7 +255,7 @@ func (s *snippet) isNeededSet(st model.Step) bool {
 
 // reportContent says what the owner's own routes must do for a location.
 func (s *snippet) reportContent(loc *model.Scope) {
-	if isShut(loc) {
+	if refusesOutsiders(loc) {
 		s.Report.Add(report.Differs, loc.Statement, "carried as deny all, which answers 403")
 		return
 	}

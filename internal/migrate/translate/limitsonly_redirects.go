@@ -29,7 +29,7 @@ func (s *snippet) closedRewrites(sc *model.Scope, within func() []*emit.Node) []
 		if within != nil {
 			tests = append(within(), tests...)
 		}
-		name := s.pass.names.Matcher("nginx rewrite")
+		name := s.point.names.Matcher("nginx rewrite")
 		lines = append(lines, emit.Matcher(name, tests...), emit.Block(s.refuse(st.Statement, notFollowed), "handle", name))
 	}
 	return lines
@@ -91,12 +91,13 @@ func (s *snippet) addsRules(from *model.Scope, target string, counted bool) bool
 		if to == from {
 			return false
 		}
-		return to.Authenticates() && !from.Authenticates() || len(to.OwnObstacles()) > 0 || to.LimitExcept != nil ||
-			refusesByScript(to) || slices.ContainsFunc(model.Kinds[:3], func(k model.Kind) bool {
+		addsKind := func(k model.Kind) bool {
 			rules := to.All(k.Name)
-			skipped := counted && k.StatusVar != "" && len(from.All(k.Name)) > 0
+			skipped := k.Name == "limit_rate" || counted && k.StatusVar != "" && len(from.All(k.Name)) > 0
 			return len(rules) > 0 && !model.AllowsAll(rules) && !skipped && !model.SameStatements(rules, from.All(k.Name))
-		})
+		}
+		return to.Authenticates() && !from.Authenticates() || len(to.OwnObstacles()) > 0 || to.LimitExcept != nil ||
+			refusesByScript(to) || slices.ContainsFunc(model.Kinds, addsKind)
 	})
 }
 

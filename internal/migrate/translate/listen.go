@@ -16,13 +16,14 @@ type listener struct {
 	model.Socket
 	tls, http2, proxyProtocol bool
 	sites                     []*site
-	// fallback gets the requests whose Host is no server's name.
-	fallback         *site
-	claims, patterns []claim
-	explicit         bool // the fallback was named by default_server
+	// defaultSite gets the requests whose Host is no server's name.
+	defaultSite *site
+	// patterns are the names that need routes in the default site; see findPatterns.
+	names, patterns []siteName
+	explicit        bool // defaultSite was named by default_server
 }
 
-func (t *writer) listeners(sites []*site) []*listener {
+func (w *writer) listeners(sites []*site) []*listener {
 	var list []*listener
 	for _, s := range sites {
 		listens := s.server.Own["listen"]
@@ -33,14 +34,14 @@ func (t *writer) listeners(sites []*site) []*listener {
 			k, _ := model.ParseListen(st) // checked when it was read
 			i := slices.IndexFunc(list, func(l *listener) bool { return l.Socket == k })
 			if i < 0 {
-				i, list = len(list), append(list, &listener{Socket: k, fallback: s})
+				i, list = len(list), append(list, &listener{Socket: k, defaultSite: s})
 			}
 			l, has := list[i], func(flag string) bool { return slices.Contains(st.Args[1:], flag) }
 			l.tls = l.tls || has("ssl") || has("quic") || s.server.IsOn("ssl")
 			l.http2 = l.http2 || has("http2") || s.server.IsOn("http2")
 			l.proxyProtocol = l.proxyProtocol || has("proxy_protocol")
 			if (has("default_server") || has("default")) && !l.explicit {
-				l.fallback, l.explicit = s, true
+				l.defaultSite, l.explicit = s, true
 			}
 			if !slices.Contains(l.sites, s) {
 				l.sites = append(l.sites, s)
@@ -48,16 +49,18 @@ func (t *writer) listeners(sites []*site) []*listener {
 			isIPv6 := func(other nginx.Statement) bool { return strings.HasPrefix(other.Args[0], "[") }
 			otherFamily := func(other nginx.Statement) bool { return isIPv6(other) != isIPv6(st) }
 			if k.Host == "" && !slices.ContainsFunc(listens, otherFamily) && !has("ipv6only=off") {
-				t.Report.Add(report.Differs, nginx.Statement{At: st.At, Name: "listen"}, "Caddy listens on both IPv4 and IPv6; for IPv4 alone add: bind tcp4/0.0.0.0")
+				w.Report.Add(report.Differs, nginx.Statement{At: st.At, Name: "listen"}, "Caddy listens on both IPv4 and IPv6; for IPv4 alone add: bind tcp4/0.0.0.0")
 			}
 		}
 	}
-	return slices.DeleteFunc(list, func(l *listener) bool {
-		l.claims = l.findClaims()
+	for _, l := range list {
+		l.names = l.findNames()
 		l.patterns = l.findPatterns()
+	}
+	return slices.DeleteFunc(list, func(l *listener) bool {
 		unusual := l.tls && l.Port == "80" || !l.tls && l.Port == "443"
 		if unusual {
-			t.Report.Add(report.Action, l.fallback.server.Statement, "Caddy keeps port 80 for HTTP and 443 for HTTPS, so nothing listens on %s; see its http_port and https_port options", l.ListenAddress())
+			w.Report.Add(report.Action, l.defaultSite.server.Statement, "Caddy keeps port 80 for HTTP and 443 for HTTPS, so nothing listens on %s; see its http_port and https_port options", l.ListenAddress())
 		}
 		return unusual
 	})
@@ -65,15 +68,15 @@ func (t *writer) listeners(sites []*site) []*listener {
 
 var hostName = regexp.MustCompile(`^(\*?\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?$`)
 
-// A claim is one of a server's names on a listener.
-type claim struct {
+// A siteName is one of a server's names on a listener.
+type siteName struct {
 	name string
 	site *site
 }
 
-// findClaims returns the names that can match a request. Of equal ones the first counts.
-func (l *listener) findClaims() []claim {
-	var list []claim
+// findNames returns the names that can match a request. Of equal ones the first counts.
+func (l *listener) findNames() []siteName {
+	var list []siteName
 	owners := map[string]*site{}
 	for _, s := range l.sites {
 		for _, name := range model.ServerNames(s.server) {
@@ -85,13 +88,13 @@ func (l *listener) findClaims() []claim {
 				switch {
 				case name == "_" || name == "" && owners[name] != nil:
 				case name == "":
-					list, owners[name] = append(list, claim{name, s}), s
+					list, owners[name] = append(list, siteName{name, s}), s
 				case name == "$hostname":
 					s.Report.Add(report.Action, s.server.Own["server_name"][0], "$hostname is left out, so its requests go to the default server; write the machine's name and migrate again")
 				case !hostName.MatchString(strings.TrimSuffix(name, ".*")) && !strings.HasPrefix(name, "~"):
 					s.Report.Add(report.Differs, s.server.Own["server_name"][0], "%s is no host's name, and is left out", nginx.Excerpt(name))
 				case owners[name] == nil:
-					list, owners[name] = append(list, claim{name, s}), s
+					list, owners[name] = append(list, siteName{name, s}), s
 				case owners[name] != s:
 					s.Report.Add(report.Trap, s.server.Own["server_name"][0], "%s is ignored on %s, where an earlier server has it", name, l.ListenAddress())
 				}
@@ -102,15 +105,15 @@ func (l *listener) findClaims() []claim {
 }
 
 // isAddress reports whether Caddy takes the name as a site's address.
-func (c claim) isAddress() bool { return hostName.MatchString(c.name) }
+func (c siteName) isAddress() bool { return hostName.MatchString(c.name) }
 
 // findPatterns returns, in nginx's order, the names that Caddy's addresses do not match as nginx does.
 // Caddy's *.example.com leaves out a.b.example.com.
-func (l *listener) findPatterns() []claim {
-	list := slices.DeleteFunc(slices.Clone(l.claims), func(c claim) bool {
-		return !strings.ContainsAny(c.name, "*~") && (c.name != "" || c.site == l.fallback)
+func (l *listener) findPatterns() []siteName {
+	list := slices.DeleteFunc(slices.Clone(l.names), func(c siteName) bool {
+		return !strings.ContainsAny(c.name, "*~") && (c.name != "" || c.site == l.defaultSite)
 	})
-	precedence := func(c claim) int {
+	precedence := func(c siteName) int {
 		switch c.name[:min(1, len(c.name))] {
 		case "": // a request with no Host
 			return 3 << 16
@@ -121,8 +124,8 @@ func (l *listener) findPatterns() []claim {
 		}
 		return 1<<16 + len(c.name)
 	}
-	slices.SortStableFunc(list, func(a, b claim) int { return precedence(b) - precedence(a) })
-	for len(list) > 0 && list[len(list)-1].site == l.fallback && !strings.Contains(list[len(list)-1].name, "(") {
+	slices.SortStableFunc(list, func(a, b siteName) int { return precedence(b) - precedence(a) })
+	for len(list) > 0 && list[len(list)-1].site == l.defaultSite && !strings.Contains(list[len(list)-1].name, "(") {
 		list = list[:len(list)-1]
 	}
 	return list

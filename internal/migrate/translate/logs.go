@@ -24,29 +24,29 @@ func logKey(st nginx.Statement) string {
 func isLogOff(st nginx.Statement) bool { return st.Args[0] == "off" || st.Args[0] == "/dev/null" }
 
 // findLogs names the access logs that some server writes.
-func (t *writer) findLogs() {
+func (w *writer) findLogs() {
 	taken := emit.Names{}
 	taken.Fresh("default") // Caddy's own
-	for _, sc := range t.Scopes()[1:] {
+	for _, sc := range w.Scopes()[1:] {
 		for _, st := range sc.All("access_log") {
-			if !isLogOff(st) && t.logOf(st) == nil {
+			if !isLogOff(st) && w.logOf(st) == nil {
 				file, _, _ := strings.Cut(path.Base(st.Args[0]), ",")
-				t.logs = append(t.logs, &accessLog{st, taken.Fresh(strings.TrimSuffix(file, ".log")), logKey(st)})
+				w.logs = append(w.logs, &accessLog{st, taken.Fresh(strings.TrimSuffix(file, ".log")), logKey(st)})
 			}
 		}
 	}
 }
 
-func (t *writer) logOf(st nginx.Statement) *accessLog {
-	if i := slices.IndexFunc(t.logs, func(l *accessLog) bool { return l.key == logKey(st) }); i >= 0 {
-		return t.logs[i]
+func (w *writer) logOf(st nginx.Statement) *accessLog {
+	if i := slices.IndexFunc(w.logs, func(l *accessLog) bool { return l.key == logKey(st) }); i >= 0 {
+		return w.logs[i]
 	}
 	return nil
 }
 
 // logLine writes a level's access_log lines as the names of their loggers.
-func (t *writer) logLine(statements []nginx.Statement) []*emit.Node {
-	if len(t.logs) == 0 {
+func (w *writer) logLine(statements []nginx.Statement) []*emit.Node {
+	if len(w.logs) == 0 {
 		return nil
 	}
 	n := emit.Line("access_log")
@@ -54,7 +54,7 @@ func (t *writer) logLine(statements []nginx.Statement) []*emit.Node {
 		if st.Args[0] == "off" { // it cancels the level's other lines
 			return emit.Nodes(emit.Line("access_log", "off").From(st.At))
 		}
-		if l := t.logOf(st); l != nil {
+		if l := w.logOf(st); l != nil {
 			n.From(st.At).Words = append(n.Words, l.name)
 		}
 	}
@@ -65,16 +65,16 @@ func (t *writer) logLine(statements []nginx.Statement) []*emit.Node {
 }
 
 // logOptions writes the loggers, as global options.
-func (t *writer) logOptions() (options []*emit.Node) {
-	for _, l := range t.logs {
-		options = append(options, emit.Block(emit.Nodes(emit.Line("include", "http.log.access."+l.name), t.logOutput(l), t.logFormatLine(l)), "log", l.name).From(l.At))
+func (w *writer) logOptions() (options []*emit.Node) {
+	for _, l := range w.logs {
+		options = append(options, emit.Block(emit.Nodes(emit.Line("include", "http.log.access."+l.name), w.logOutput(l), w.logFormatLine(l)), "log", l.name).From(l.At))
 	}
 	return options
 }
 
 const nginxLogs, caddyLogs = "/var/log/nginx/", "/var/log/caddy/"
 
-func (t *writer) logOutput(l *accessLog) *emit.Node {
+func (w *writer) logOutput(l *accessLog) *emit.Node {
 	file := l.Args[0]
 	switch {
 	case file == "/dev/stdout" || file == "/dev/fd/1" || file == "/proc/self/fd/1" || file == "/proc/1/fd/1":
@@ -82,50 +82,50 @@ func (t *writer) logOutput(l *accessLog) *emit.Node {
 	case file == "/dev/stderr" || file == "/dev/fd/2" || file == "stderr" || file == "/proc/self/fd/2":
 		return emit.Line("output", "stderr")
 	case strings.HasPrefix(file, "syslog:"):
-		t.Report.Add(report.Differs, l.Statement, "Caddy does not speak syslog, so this log goes to standard error")
+		w.Report.Add(report.Differs, l.Statement, "Caddy does not speak syslog, so this log goes to standard error")
 		return emit.Line("output", "stderr")
 	case !model.IsConstant(file):
 		file = model.VariableUse.ReplaceAllString(file, "all")
-		t.Report.Add(report.Differs, l.Statement, "a log's name cannot vary, so all requests are logged in %s", path.Base(file))
+		w.Report.Add(report.Differs, l.Statement, "a log's name cannot vary, so all requests are logged in %s", path.Base(file))
 	}
 	if rest, ok := strings.CutPrefix(file, nginxLogs); ok {
 		file = caddyLogs + rest
-		t.Report.Add(report.Differs, l.Statement, "logs go to %s, since Caddy's user cannot write to %s; point fail2ban and the like there", caddyLogs, nginxLogs)
+		w.Report.Add(report.Differs, l.Statement, "logs go to %s, since Caddy's user cannot write to %s; point fail2ban and the like there", caddyLogs, nginxLogs)
 	}
-	t.Report.Add(report.Remark, l.Statement, "Caddy rotates its logs itself, at 100 MiB, and keeps ten for 90 days; see the roll options of its log directive")
+	w.Report.Add(report.Remark, l.Statement, "Caddy rotates its logs itself, at 100 MiB, and keeps ten for 90 days; see the roll options of its log directive")
 	if slices.ContainsFunc(l.Args, func(arg string) bool { return strings.HasPrefix(arg, "gzip") }) {
-		t.Report.Add(report.Differs, l.Statement, "the log is compressed only when it is rotated")
+		w.Report.Add(report.Differs, l.Statement, "the log is compressed only when it is rotated")
 	}
 	return emit.Line("output", "file", escape(file, asText))
 }
 
-func (t *writer) logFormatLine(l *accessLog) *emit.Node {
+func (w *writer) logFormatLine(l *accessLog) *emit.Node {
 	n := emit.Line("format", "nginx")
-	format, declared := t.LogFormat(model.FormatName(l.Statement))
+	format, declared := w.LogFormat(model.FormatName(l.Statement))
 	var parts []string
 	if declared {
 		if parts = format.Args[1:]; strings.HasPrefix(parts[0], "escape=") {
 			n.Words, parts = append(n.Words, parts[0]), parts[1:]
 		}
 	} else if name := model.FormatName(l.Statement); name != "combined" {
-		t.Report.Add(report.Differs, l.Statement, "no file that was read has log_format %s, so the log has the combined format", nginx.Excerpt(name))
+		w.Report.Add(report.Differs, l.Statement, "no file that was read has log_format %s, so the log has the combined format", nginx.Excerpt(name))
 	}
-	if condition := model.Parameter(l.Statement, "if", ""); t.Variables.Fault(condition) != "" {
-		t.Report.Add(report.Differs, l.Statement, "%s, so every request is logged", t.Variables.Fault(condition))
+	if condition := model.Parameter(l.Statement, "if", ""); w.Variables.Fault(condition) != "" {
+		w.Report.Add(report.Differs, l.Statement, "%s, so every request is logged", w.Variables.Fault(condition))
 	} else if condition != "" {
-		n.Words = append(n.Words, "if="+t.forLog(condition))
+		n.Words = append(n.Words, "if="+w.forLog(condition))
 	}
 	written := strings.Join(parts, "")
-	if unknown := slices.DeleteFunc(model.VariablesIn(written), func(name string) bool { return t.Variables.Fault("$"+name) == "" }); len(unknown) > 0 {
-		t.Report.Add(report.Differs, format, "Caddy does not know these, and logs them as empty: $%s", strings.Join(unknown, ", $"))
+	if unknown := slices.DeleteFunc(model.VariablesIn(written), func(name string) bool { return w.Variables.Fault("$"+name) == "" }); len(unknown) > 0 {
+		w.Report.Add(report.Differs, format, "Caddy does not know these, and logs them as empty: $%s", strings.Join(unknown, ", $"))
 	}
 	if written != "" {
-		n.From(format.At).Words = append(n.Words, t.forLog(written))
+		n.From(format.At).Words = append(n.Words, w.forLog(written))
 	}
 	return n
 }
 
 // forLog spells placeholders out, since the global options have no shorthands.
-func (t *writer) forLog(text string) string {
-	return strings.ReplaceAll(t.forSettings(text), "{vars.", "{http.vars.")
+func (w *writer) forLog(text string) string {
+	return strings.ReplaceAll(w.forSettings(text), "{vars.", "{http.vars.")
 }

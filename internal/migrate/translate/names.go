@@ -61,7 +61,7 @@ func routeHint(r route) string {
 		return hintOf(r.Location) + " slash"
 	case len(r.members) == 1:
 		return hintOf(r.Location)
-	case !slices.ContainsFunc(r.members, func(c model.Choice) bool { return !isShut(c.Location) && !c.Location.DeniesAll() }):
+	case !slices.ContainsFunc(r.members, func(c model.Choice) bool { return !refusesOutsiders(c.Location) && !c.Location.DeniesAll() }):
 		return "refused paths"
 	}
 	last := func(c model.Choice) string {
@@ -83,8 +83,10 @@ func conditionHint(c model.Condition) string {
 		return "missing"
 	case c.Subject == "":
 		return "exists"
+	case c.Operator == "=" && c.Operand == "" && c.Negated:
+		return "has " + subject
 	case c.Operator == "=" && c.Operand == "":
-		return map[bool]string{true: "has ", false: "no "}[c.Negated] + subject
+		return "no " + subject
 	case c.Negated:
 		return subject + " not " + operand
 	case subject == "method" || operand == "1":

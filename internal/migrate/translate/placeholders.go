@@ -11,10 +11,10 @@ import (
 
 // placeholder returns the one spelling of a variable in Caddy. Caddy's own placeholders are used
 // only where their value can never differ from nginx's.
-func (t *writer) placeholder(name string) string {
-	holder, stored := t.Variables.Stored(name)
+func (w *writer) placeholder(name string) string {
+	holder, stored := w.Variables.Stored(name)
 	switch {
-	case t.Variables.IsLookedUp(name):
+	case w.Variables.IsLookedUp(name):
 	case stored:
 		return holder
 	case name == "scheme":
@@ -31,10 +31,10 @@ var joinsName = regexp.MustCompile(`^[\w-]`)
 
 // forLimits writes text for the plugin, which reads nginx's variables itself. own, if not nil,
 // tells the variables to leave as they are.
-func (t *writer) forLimits(text string, own func(string) bool) string {
+func (w *writer) forLimits(text string, own func(string) bool) string {
 	return model.Substitute(text, model.AsIs, func(name, after string) string {
-		if _, stored := t.Variables.Stored(name); (stored || nginxroute.HasVariable(name)) && !t.Variables.IsLookedUp(name) && (own == nil || !own(name)) {
-			return t.placeholder(name)
+		if _, stored := w.Variables.Stored(name); (stored || nginxroute.HasVariable(name)) && !w.Variables.IsLookedUp(name) && (own == nil || !own(name)) {
+			return w.placeholder(name)
 		}
 		if joinsName.MatchString(after) && !model.IsGroupNumber(name) && (after[0] != '-' || model.RequestParts.Has(name)) || strings.Contains(name, "-") {
 			return "${" + name + "}"
@@ -44,11 +44,11 @@ func (t *writer) forLimits(text string, own func(string) bool) string {
 }
 
 // forSettings writes text for a line of the nginx block, or one that reads values as those do.
-func (t *writer) forSettings(text string) string {
+func (w *writer) forSettings(text string) string {
 	return model.Substitute(text, func(literal string) string { return escape(literal, asText) }, func(name, after string) string {
-		_, stored := t.Variables.Stored(name)
-		if stored && !t.Variables.IsLookedUp(name) || strings.Contains(name, "-") || joinsName.MatchString(after) && after[0] != '-' {
-			return t.placeholder(name) // Caddy would take ${host} for a shorthand
+		_, stored := w.Variables.Stored(name)
+		if stored && !w.Variables.IsLookedUp(name) || strings.Contains(name, "-") || joinsName.MatchString(after) && after[0] != '-' {
+			return w.placeholder(name) // Caddy would take ${host} for a shorthand
 		}
 		return "$" + name
 	})
@@ -83,8 +83,8 @@ func escape(literal string, as use) string {
 
 // needsEscaping reports whether a client can put a "%" or a "?" into a variable that is meant to
 // hold only a part of a path.
-func (t *writer) needsEscaping(name string) bool {
-	values := t.Variables.WrittenValues(name)
+func (w *writer) needsEscaping(name string) bool {
+	values := w.Variables.WrittenValues(name)
 	if len(values) == 0 {
 		return model.RequestParts.Has(name) || strings.HasPrefix(name, "fastcgi_") || name == "request_filename" || name == "remote_user"
 	}

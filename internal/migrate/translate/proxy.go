@@ -12,8 +12,8 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-// passOn writes proxy_pass, or one of its like.
-func (s *site) passOn(sc *model.Scope, directive nginx.Statement, p pass) []*emit.Node {
+// proxy writes proxy_pass, or one of its like.
+func (s *site) proxy(sc *model.Scope, directive nginx.Statement, p routePoint) []*emit.Node {
 	protocol := model.ProtocolOf(directive.Name)
 	return s.eachTarget(sc, directive, directive.Args[0], p, func(t model.Target) []*emit.Node {
 		prepare, refusal := s.prepareLine(sc, directive, t, p)
@@ -33,7 +33,7 @@ func (s *site) passOn(sc *model.Scope, directive nginx.Statement, p pass) []*emi
 
 // eachTarget writes the lines for a directive's target. Caddy must know an upstream's scheme and
 // servers in advance, so a variable that holds them gets a route for each value that it can have.
-func (s *site) eachTarget(sc *model.Scope, directive nginx.Statement, address string, p pass, write func(model.Target) []*emit.Node) []*emit.Node {
+func (s *site) eachTarget(sc *model.Scope, directive nginx.Statement, address string, p routePoint, write func(model.Target) []*emit.Node) []*emit.Node {
 	t := model.SplitUpstream(address)
 	if why := s.Variables.Fault(address); why != "" {
 		return s.refuse(directive, why)
@@ -44,7 +44,7 @@ func (s *site) eachTarget(sc *model.Scope, directive nginx.Statement, address st
 		}
 		return write(t)
 	}
-	if s.isTangled(sc) {
+	if s.hasTooManyRoutes(sc) {
 		return emit.Nodes(emit.Line("respond", "500"))
 	}
 	use := model.VariableUse.FindString(address)
@@ -52,7 +52,7 @@ func (s *site) eachTarget(sc *model.Scope, directive nginx.Statement, address st
 		return s.eachTarget(sc, directive, strings.Replace(address, use, value, 1), p, write)
 	}
 	if value, ok := settledValue(sc, model.VariableName(use)); ok {
-		return with(model.Closed(value))
+		return with(model.WithBraces(value))
 	}
 	values, known := s.Variables.Values(model.VariableName(use))
 	if use == "$scheme" {
@@ -66,12 +66,16 @@ func (s *site) eachTarget(sc *model.Scope, directive nginx.Statement, address st
 		name := p.names.Matcher("to " + value)
 		lines = append(lines, emit.Matcher(name, emit.Line("limit_var", s.forLimits(use, nil), literalValue(value))), emit.Block(with(value), "route", name))
 	}
-	return append(lines, s.fail(sc, map[bool]string{true: "500", false: "502"}[t.Scheme == "" && directive.Name == "proxy_pass" || t.Host == use], p)...)
+	status := "502"
+	if t.Scheme == "" && directive.Name == "proxy_pass" || t.Host == use { // the empty value leaves no URL
+		status = "500"
+	}
+	return append(lines, s.fail(sc, status, p)...)
 }
 
 // anyHost writes a target whose host is known only for a request. As in nginx, an upstream's name
 // comes before a host's.
-func (s *site) anyHost(directive nginx.Statement, t model.Target, p pass, write func(model.Target) []*emit.Node) (lines []*emit.Node) {
+func (s *site) anyHost(directive nginx.Statement, t model.Target, p routePoint, write func(model.Target) []*emit.Node) (lines []*emit.Node) {
 	if !model.IsConstant(t.Scheme) || t.Scheme == "" && directive.Name == "proxy_pass" || strings.HasPrefix(t.Host, "unix:") {
 		return s.refuse(directive, "Caddy needs to know the upstream's scheme, or its socket, in advance; write its reverse_proxy line")
 	}
@@ -115,7 +119,7 @@ func settledValue(sc *model.Scope, name string) (string, bool) {
 
 // prepareLine writes nginx_proxy or its like. The path of a proxy_pass takes the place of the
 // location's prefix, or with variables of the whole URI.
-func (s *site) prepareLine(sc *model.Scope, directive nginx.Statement, t model.Target, p pass) (n *emit.Node, refusal []*emit.Node) {
+func (s *site) prepareLine(sc *model.Scope, directive nginx.Statement, t model.Target, p routePoint) (n *emit.Node, refusal []*emit.Node) {
 	protocol, loc := model.ProtocolOf(directive.Name), sc.Location()
 	n = emit.Line("nginx_" + protocol)
 	_, isNamed := s.Upstreams[strings.ToLower(t.Host)]
@@ -124,7 +128,7 @@ func (s *site) prepareLine(sc *model.Scope, directive nginx.Statement, t model.T
 	if strings.HasPrefix(t.Host, "unix:") && needsHost {
 		n.Words = append(n.Words, "host=localhost")
 	} else if needsHost || !model.IsConstant(t.Host) {
-		n.Words = append(n.Words, "host="+strings.TrimSuffix(s.forSettings(t.Host), map[bool]string{true: ":443", false: ":80"}[t.IsTLS()]))
+		n.Words = append(n.Words, "host="+strings.TrimSuffix(s.forSettings(t.Host), ":"+t.DefaultPort()))
 	}
 	switch {
 	case t.URI == "" || protocol != "proxy":
@@ -170,7 +174,7 @@ func (s *site) hostOverTLS(sc *model.Scope, protocol string, t model.Target) []*
 	return emit.Nodes(emit.Line("header_up", "Host", s.expand(value, asText)))
 }
 
-func (s *site) responseOptions(sc *model.Scope, protocol string, p pass) []*emit.Node {
+func (s *site) responseOptions(sc *model.Scope, protocol string, p routePoint) []*emit.Node {
 	if p.status != "" {
 		return emit.Nodes(emit.Line("replace_status", p.status))
 	}

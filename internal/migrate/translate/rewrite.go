@@ -13,7 +13,7 @@ import (
 )
 
 // rewrite writes a rewrite. stops says that it and all later steps end the script in place.
-func (sc *script) rewrite(at *model.Scope, st model.Step, last, stops bool, p *pass) (lines []*emit.Node, ended bool) {
+func (sc *script) rewrite(at *model.Scope, st model.Step, last, stops bool, p *routePoint) (lines []*emit.Node, ended bool) {
 	expr, replacement, flag := st.Args[0], st.Args[1], model.RewriteFlag(st)
 	if why := sc.Variables.Fault(replacement); why != "" {
 		return sc.refuse(st.Statement, why), false
@@ -34,8 +34,12 @@ func (sc *script) rewrite(at *model.Scope, st model.Step, last, stops bool, p *p
 	bare := false
 	switch {
 	case model.IsRedirect(st):
-		body, ended = emit.Nodes(emit.Line("redir", "*", uri, map[bool]string{true: "301", false: "302"}[flag == "permanent"])), true
-	case stops && !sc.flagged && sc.stops == 0 && len(sc.variants) == 0:
+		status := "302"
+		if flag == "permanent" {
+			status = "301"
+		}
+		body, ended = emit.Nodes(emit.Line("redir", "*", uri, status)), true
+	case stops && !sc.mayHaveRewritten && sc.stops == 0 && len(sc.overridingIfs) == 0:
 		bare = true
 		p.isFile = false
 	case sc.owner == sc.server && flag != "":
@@ -49,7 +53,7 @@ func (sc *script) rewrite(at *model.Scope, st model.Step, last, stops bool, p *p
 	case flag == "last" || last:
 		body, ended = emit.Nodes(sc.chooseAgain(uri)), true
 	default:
-		body, sc.flagged = append(body, emit.Line("vars", "rewritten", "yes")), true
+		body, sc.mayHaveRewritten = append(body, emit.Line("vars", "rewritten", "yes")), true
 	}
 	if always && (bare || ended) && !strings.Contains(uri, "{location.") && !strings.Contains(uri, "{vars.limit_") {
 		return body, ended
@@ -114,7 +118,7 @@ func (s *site) rewriteTarget(st model.Step) string {
 var statusUse = regexp.MustCompile(`\$(?:status\b|\{status\})`)
 
 // answer writes a return.
-func (s *site) answer(at *model.Scope, st model.Step, p pass) []*emit.Node {
+func (s *site) answer(at *model.Scope, st model.Step, p routePoint) []*emit.Node {
 	code, body := "302", st.Args[len(st.Args)-1]
 	if model.IsStatus(st.Args[0]) {
 		code = st.Args[0]
@@ -147,8 +151,8 @@ func (s *site) answer(at *model.Scope, st model.Step, p pass) []*emit.Node {
 }
 
 // typeOfReturn is the media type that nginx gives a return's text, by the URI's extension.
-func (s *site) typeOfReturn(at *model.Scope, p pass) string {
-	if loc := at.Location(); loc.IsExact() && !p.later && !slices.ContainsFunc(loc.Steps(), model.IsInternalRewrite) && !strings.Contains(loc.Pattern, "/.") {
+func (s *site) typeOfReturn(at *model.Scope, p routePoint) string {
+	if loc := at.Location(); loc.IsExact() && !p.sentOn && !slices.ContainsFunc(loc.Steps(), model.IsInternalRewrite) && !strings.Contains(loc.Pattern, "/.") {
 		extension := strings.ToLower(strings.TrimPrefix(path.Ext(loc.Pattern), "."))
 		return escape(cmp.Or(at.MediaTypes()[extension], at.Value("default_type", "text/plain")), asText)
 	}
@@ -164,7 +168,7 @@ func withoutMatcher(directive string, args ...string) *emit.Node {
 }
 
 // fail ends a request with a status, through the error page for it if there is one.
-func (s *site) fail(at *model.Scope, code string, p pass) []*emit.Node {
+func (s *site) fail(at *model.Scope, code string, p routePoint) []*emit.Node {
 	switch {
 	case code == "444":
 		return emit.Nodes(emit.Line("abort"))

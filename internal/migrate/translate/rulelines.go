@@ -9,11 +9,11 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-func (t *writer) ruleLine(s nginx.Statement) *emit.Node {
+func (w *writer) ruleLine(s nginx.Statement) *emit.Node {
 	words := []string{s.Name}
 	for _, arg := range s.Args {
 		if s.Name != "include" {
-			arg = t.forLimits(arg, nil)
+			arg = w.forLimits(arg, nil)
 		}
 		words = append(words, arg)
 	}
@@ -21,14 +21,14 @@ func (t *writer) ruleLine(s nginx.Statement) *emit.Node {
 }
 
 // ruleLines writes rules, each with the matcher if there is one.
-func (t *writer) ruleLines(rules []nginx.Statement, matcher string) []*emit.Node {
+func (w *writer) ruleLines(rules []nginx.Statement, matcher string) []*emit.Node {
 	var list []*emit.Node
 	for _, s := range rules {
-		if len(t.BrokenRules) > 0 && t.BrokenRules[s.String()] != "" {
+		if len(w.BrokenRules) > 0 && w.BrokenRules[s.String()] != "" {
 			list = append(list, notCarried(s))
 			continue
 		}
-		n := t.ruleLine(s)
+		n := w.ruleLine(s)
 		if matcher != "" {
 			n.Words = slices.Insert(n.Words, 1, matcher)
 		}
@@ -38,7 +38,7 @@ func (t *writer) ruleLines(rules []nginx.Statement, matcher string) []*emit.Node
 }
 
 // ownLines writes the rules of some kinds that are in force at sc, as lines of a handle or route.
-func (s *site) ownLines(sc *model.Scope, kinds []model.Kind, p pass) []*emit.Node {
+func (s *site) ownLines(sc *model.Scope, kinds []model.Kind, p routePoint) []*emit.Node {
 	var list []*emit.Node
 	for _, k := range kinds {
 		rules := sc.Rules(k)
@@ -73,7 +73,7 @@ func isThrottled(sc *model.Scope) bool { return len(sc.All("limit_rate")) > 0 }
 
 // unthrottle ends the limit_rate of the location that a rerouted request has left.
 func (s *site) unthrottle() []*emit.Node {
-	if !slices.ContainsFunc(s.senders, isThrottled) || isThrottled(s.server) {
+	if !slices.ContainsFunc(s.redirectSources, isThrottled) || isThrottled(s.server) {
 		return nil
 	}
 	return emit.Nodes(emit.Comment("A request that is sent on leaves its location's limit_rate behind."), emit.Block(emit.Nodes(emit.Line("limit_rate", "0")), "route"))
@@ -85,8 +85,8 @@ func (s *site) setsBelowHTTP(directive string) bool {
 
 // mayBeCounted reports whether a request may already have met a limit of the kind that
 // makes nginx pass over those of sc.
-func (s *site) mayBeCounted(sc *model.Scope, k model.Kind, p pass) bool {
-	before := slices.Concat(p.through, s.senders)
+func (s *site) mayBeCounted(sc *model.Scope, k model.Kind, p routePoint) bool {
+	before := slices.Concat(p.through, s.redirectSources)
 	afterRefusal := p.inError || s.reroutesErrors
 	if afterRefusal {
 		before = s.scopes

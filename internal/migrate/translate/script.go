@@ -17,16 +17,17 @@ const locationsPoint = "locations"
 type script struct {
 	*site
 	owner *model.Scope
-	// flagged is set once a location's step may have changed the URI without ending the script.
-	flagged bool
+	// mayHaveRewritten is set once a location's step may have changed the URI without ending the script.
+	mayHaveRewritten bool
 	// stops counts a server's steps that may have ended the script before its last step.
 	stops int
-	// marks is set if the if that matched last decides how the request is served.
-	marks    bool
-	variants []*model.Scope
+	// recordsIf is set if the if that matched last decides how the request is served.
+	recordsIf bool
+	// overridingIfs are the ifs that serve a request otherwise than their location does.
+	overridingIfs []*model.Scope
 }
 
-func (s *site) serverScript(p *pass) (lines []*emit.Node, answered bool) {
+func (s *site) serverScript(p *routePoint) (lines []*emit.Node, answered bool) {
 	sc := &script{site: s, owner: s.server}
 	lines, answered = sc.steps(s.server, true, p)
 	if sc.stops > 0 {
@@ -36,25 +37,25 @@ func (s *site) serverScript(p *pass) (lines []*emit.Node, answered bool) {
 }
 
 // locationScript writes a location's script and what follows it.
-func (s *site) locationScript(loc *model.Scope, p pass) []*emit.Node {
+func (s *site) locationScript(loc *model.Scope, p routePoint) []*emit.Node {
 	sc := &script{site: s, owner: loc}
 	for i, st := range loc.Script {
-		sc.marks = sc.marks || st.Then != nil && model.IsVariant(st.Then) && i < len(loc.Script)-1
+		sc.recordsIf = sc.recordsIf || st.Then != nil && model.OverridesLocation(st.Then) && i < len(loc.Script)-1
 	}
 	lines, answered := sc.steps(loc, true, &p)
-	if !answered && sc.flagged {
+	if !answered && sc.mayHaveRewritten {
 		name := p.names.Matcher("rewritten")
 		lines = append(lines, emit.Matcher(name, emit.Line("vars", "rewritten", "yes")), emit.When(name, emit.Nodes(s.chooseAgain(""))))
 	}
 	if !answered {
 		lines = append(lines, sc.finish(loc, p)...)
 	}
-	if sc.flagged {
+	if sc.mayHaveRewritten {
 		lines = append(emit.Nodes(emit.Line("vars", "rewritten", "no")), lines...)
 	}
-	if sc.marks { // a request may come here twice
+	if sc.recordsIf { // a request may come here twice
 		lines = append(emit.Nodes(emit.Line("vars", "matched_if", "none")), lines...)
-		if slices.ContainsFunc(sc.variants, mayLoseUpstream) {
+		if slices.ContainsFunc(sc.overridingIfs, mayLoseUpstream) {
 			lines = append(emit.Nodes(emit.Line("vars", "if_proxied", "no")), lines...)
 		}
 	}
@@ -62,18 +63,18 @@ func (s *site) locationScript(loc *model.Scope, p pass) []*emit.Node {
 }
 
 // finish serves a request whose script has ended in sc.
-func (sc *script) finish(at *model.Scope, p pass) []*emit.Node {
+func (sc *script) finish(at *model.Scope, p routePoint) []*emit.Node {
 	var proxied, others []*emit.Node
-	for i := 0; at == sc.owner && i < len(sc.variants); i++ {
+	for i := 0; at == sc.owner && i < len(sc.overridingIfs); i++ {
 		name := p.names.Matcher("after if")
-		lines := emit.Nodes(emit.Matcher(name, emit.Line("vars", "matched_if", strconv.Itoa(i+1))), emit.When(name, sc.serve(sc.variants[i], p)))
-		if sc.variants[i].Handler != nil {
+		lines := emit.Nodes(emit.Matcher(name, emit.Line("vars", "matched_if", strconv.Itoa(i+1))), emit.When(name, sc.serve(sc.overridingIfs[i], p)))
+		if sc.overridingIfs[i].Handler != nil {
 			proxied = append(proxied, lines...)
 		} else {
 			others = append(others, lines...)
 		}
 	}
-	if at.Handler == nil && slices.ContainsFunc(sc.variants, mayLoseUpstream) {
+	if at.Handler == nil && slices.ContainsFunc(sc.overridingIfs, mayLoseUpstream) {
 		name := p.names.Matcher("upstream lost")
 		proxied = append(proxied, emit.Comment("In nginx, a later if that is true takes away the upstream of an earlier one."),
 			emit.Matcher(name, emit.Line("vars", "if_proxied", "yes")), emit.Line("respond", name, "500"))
@@ -97,7 +98,7 @@ func mayLoseUpstream(then *model.Scope) bool {
 
 // steps writes the script of at, which is the owner or one of its ifs. final says that no step
 // follows these. ended says that no request gets past the lines.
-func (sc *script) steps(at *model.Scope, final bool, p *pass) (lines []*emit.Node, ended bool) {
+func (sc *script) steps(at *model.Scope, final bool, p *routePoint) (lines []*emit.Node, ended bool) {
 	stopsBefore := sc.stops // an if is passed over as a whole after those
 	for i, st := range at.Script {
 		guarded := sc.stops > stopsBefore
@@ -131,7 +132,7 @@ func (sc *script) steps(at *model.Scope, final bool, p *pass) (lines []*emit.Nod
 			name := p.names.Matcher("not stopped")
 			written, ended = emit.Nodes(emit.Matcher(name, emit.Not(emit.Line("vars", "stopped", "yes"))), emit.Block(written, "route", name)), false
 		}
-		lines = append(lines, apart(lines, written)...)
+		lines = append(lines, keepApart(lines, written)...)
 		if ended {
 			break
 		}
@@ -139,9 +140,9 @@ func (sc *script) steps(at *model.Scope, final bool, p *pass) (lines []*emit.Nod
 	return lines, ended
 }
 
-// apart keeps Caddy from joining a step to the one before it. It does so when their matchers
+// keepApart keeps Caddy from joining a step to the one before it. It does so when their matchers
 // are equal, and then does not test again although the first step may have changed the answer.
-func apart(before, next []*emit.Node) []*emit.Node {
+func keepApart(before, next []*emit.Node) []*emit.Node {
 	testOf := func(pair []*emit.Node) string {
 		if !pair[0].DefinesMatcher() {
 			return ""
@@ -207,7 +208,7 @@ func isScalar(word string) bool {
 }
 
 // branch writes an if. forGroups says that its regex must be tried even if the inside does nothing.
-func (sc *script) branch(st model.Step, last, forGroups bool, p *pass) []*emit.Node {
+func (sc *script) branch(st model.Step, last, forGroups bool, p *routePoint) []*emit.Node {
 	c, then := st.Condition(), st.Then
 	lines, test, why := sc.test(c)
 	if why != "" {
@@ -234,18 +235,9 @@ func (sc *script) branch(st model.Step, last, forGroups bool, p *pass) []*emit.N
 			body = append(sc.refuse(o.Statement, o.Why), body...)
 		}
 	case ended:
-	case sc.marks || sc.flagged && model.IsVariant(then):
-		mark := "none"
-		if model.IsVariant(then) {
-			sc.variants, sc.marks = append(sc.variants, then), true
-			mark = strconv.Itoa(len(sc.variants))
-		}
-		if mayLoseUpstream(then) {
-			sc.Report.Add(report.Trap, st.Statement, "if a later if is true as well, nginx forgets this upstream and answers 500")
-			body = append(emit.Nodes(emit.Line("vars", "if_proxied", "yes")), body...)
-		}
-		body = append(emit.Nodes(emit.Line("vars", "matched_if", mark)), body...)
-	case model.IsVariant(then):
+	case sc.recordsIf || sc.mayHaveRewritten && model.OverridesLocation(then):
+		body = append(sc.recordIf(st), body...)
+	case model.OverridesLocation(then):
 		body = append(body, sc.serve(then, inner)...)
 	}
 	if len(emit.DirectivesIn(body)) == 0 && forGroups {
@@ -254,6 +246,21 @@ func (sc *script) branch(st model.Step, last, forGroups bool, p *pass) []*emit.N
 		return slices.Concat(leftComments(then), body)
 	}
 	return append(lines, emit.Matcher(name, test), emit.When(name, slices.Concat(leftComments(then), body)))
+}
+
+// recordIf writes the lines that note which if matched last, for finish.
+func (sc *script) recordIf(st model.Step) []*emit.Node {
+	number := "none"
+	if model.OverridesLocation(st.Then) {
+		sc.overridingIfs, sc.recordsIf = append(sc.overridingIfs, st.Then), true
+		number = strconv.Itoa(len(sc.overridingIfs))
+	}
+	lines := emit.Nodes(emit.Line("vars", "matched_if", number))
+	if mayLoseUpstream(st.Then) {
+		sc.Report.Add(report.Trap, st.Statement, "if a later if is true as well, nginx forgets this upstream and answers 500")
+		lines = append(lines, emit.Line("vars", "if_proxied", "yes"))
+	}
+	return lines
 }
 
 // forgetGroups empties, before a step of at tries its regex, the groups that are read after it.

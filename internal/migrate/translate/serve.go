@@ -12,17 +12,17 @@ import (
 )
 
 // location writes all that happens to a request once nginx has chosen loc for it.
-func (s *site) location(loc *model.Scope, p pass) []*emit.Node {
+func (s *site) location(loc *model.Scope, p routePoint) []*emit.Node {
 	if len(p.through) == 0 {
-		s.written = 0
+		s.routeCount = 0
 	}
-	if _, shut := s.onlyInternal(loc, p); shut && s.refusesAsServer(loc) {
+	if _, unreachable := s.onlyInternal(loc, p); unreachable && s.refusesAsServer(loc) {
 		return s.fail(loc, "404", p)
 	}
 	lines := slices.Concat(leftComments(loc), s.useSettings(loc, &p), s.refusalsFor(loc.Obstacles()), s.usePages(loc, &p))
-	guard, shut := s.onlyInternal(loc, p)
+	guard, unreachable := s.onlyInternal(loc, p)
 	lines = append(lines, guard...)
-	if shut {
+	if unreachable {
 		return lines
 	}
 	if e := loc.LimitExcept; e != nil && !p.isSubrequest && s.needsOwnRoute(e, p) {
@@ -39,11 +39,11 @@ func (s *site) location(loc *model.Scope, p pass) []*emit.Node {
 	return append(lines, s.locationScript(loc, p)...)
 }
 
-// onlyInternal keeps requests from outside away from an internal location. shut says that
+// onlyInternal keeps requests from outside away from an internal location. unreachable says that
 // there are no others.
-func (s *site) onlyInternal(loc *model.Scope, p pass) (lines []*emit.Node, shut bool) {
+func (s *site) onlyInternal(loc *model.Scope, p routePoint) (lines []*emit.Node, unreachable bool) {
 	st, internal := loc.Last("internal")
-	if !internal || p.later {
+	if !internal || p.sentOn {
 		return nil, false
 	}
 	if !s.reroutes && !slices.ContainsFunc(s.server.Steps(), model.IsInternalRewrite) {
@@ -53,9 +53,9 @@ func (s *site) onlyInternal(loc *model.Scope, p pass) (lines []*emit.Node, shut 
 }
 
 // addSlash writes nginx's redirect from /api to a proxied location /api/.
-func (s *site) addSlash(loc *model.Scope, p pass) []*emit.Node {
-	lines, shut := s.onlyInternal(loc, p)
-	if shut {
+func (s *site) addSlash(loc *model.Scope, p routePoint) []*emit.Node {
+	lines, unreachable := s.onlyInternal(loc, p)
+	if unreachable {
 		return lines
 	}
 	if !model.SameStatements(loc.All("add_header"), s.server.All("add_header")) || !s.refusesAsServer(loc) || s.differsFromServer(loc, "expires") ||
@@ -67,7 +67,7 @@ func (s *site) addSlash(loc *model.Scope, p pass) []*emit.Node {
 
 // needsOwnRoute reports whether a limit_except is more than the plugin's block of that name can
 // say. For the other methods nginx also forgets the location's script and try_files.
-func (s *site) needsOwnRoute(e *model.Scope, p pass) bool {
+func (s *site) needsOwnRoute(e *model.Scope, p routePoint) bool {
 	if len(s.unwritten(e, p)) > 0 || len(e.OwnObstacles()) > 0 || e.Parent.DeniesAll() {
 		return true
 	}
@@ -88,8 +88,8 @@ func (s *site) refusalsFor(obstacles []model.Obstacle) []*emit.Node {
 
 // serve writes what follows the script: limits, access, try_files and content. sc is a location,
 // or an if or limit_except in one.
-func (s *site) serve(sc *model.Scope, p pass) []*emit.Node {
-	if s.isTangled(sc) {
+func (s *site) serve(sc *model.Scope, p routePoint) []*emit.Node {
+	if s.hasTooManyRoutes(sc) {
 		return emit.Nodes(emit.Line("respond", "500"))
 	}
 	obstacles := s.BrokenAt(sc)
@@ -117,7 +117,7 @@ func (s *site) serve(sc *model.Scope, p pass) []*emit.Node {
 		return append(lines, emit.Matcher(name, emit.Not(emit.Line("method", "GET", "HEAD"))), emit.When(name, s.fail(sc, "405", p)),
 			emit.Line("header", "Content-Type", "image/gif").From(handler.At), emit.Line("respond", "{nginx.empty_gif}", cmp.Or(p.status, "200")))
 	case model.ProtocolOf(handler.Name) != "" && model.IsUpstream(handler):
-		return slices.Concat(lines, s.encode(sc), s.passOn(sc, *handler, p))
+		return slices.Concat(lines, s.encode(sc), s.proxy(sc, *handler, p))
 	default:
 		return append(lines, s.unavailable(*handler)...)
 	}
@@ -138,7 +138,7 @@ func (s *site) unavailable(handler nginx.Statement) []*emit.Node {
 }
 
 // named writes the routes of a named location in the place that sends a request to it.
-func (s *site) named(from nginx.Statement, name string, p pass) []*emit.Node {
+func (s *site) named(from nginx.Statement, name string, p routePoint) []*emit.Node {
 	i := slices.IndexFunc(s.server.Locations, func(loc *model.Scope) bool { return loc.IsNamed() && loc.Pattern == name })
 	switch {
 	case !model.IsConstant(name):
@@ -153,11 +153,11 @@ func (s *site) named(from nginx.Statement, name string, p pass) []*emit.Node {
 }
 
 // sendTo writes the routes of a location for requests that are sent on to it.
-func (s *site) sendTo(loc *model.Scope, p pass) []*emit.Node {
+func (s *site) sendTo(loc *model.Scope, p routePoint) []*emit.Node {
 	const longestChain = 10 // nginx's bound on internal redirects
 	if slices.Contains(p.through, loc) || len(p.through) > longestChain {
 		return emit.Nodes(emit.Comment("nginx ends this cycle with 500."), emit.Line("respond", "500"))
 	}
-	p.later, p.rewritten = true, false
+	p.sentOn, p.rewritten = true, false
 	return emit.Group(hintOf(loc), emit.FirstFrom(s.location(loc, p), loc.At))
 }

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,16 +18,16 @@ import (
 var realIPDirectives = []string{"set_real_ip_from", "real_ip_header", "real_ip_recursive"}
 
 // serverOptions writes what Caddy sets for a listener. With limitsOnly that is just the PROXY protocol.
-func (t *writer) serverOptions(listeners []*listener, limitsOnly bool) []*emit.Node {
+func (w *writer) serverOptions(listeners []*listener, limitsOnly bool) []*emit.Node {
 	if len(listeners) == 0 {
-		return t.trustedProxies()
+		return w.trustedProxies()
 	}
 	var blocks []*emit.Node
 	alike := true
 	for _, l := range listeners {
-		options := t.proxyProtocol(l)
+		options := w.proxyProtocol(l)
 		if !limitsOnly {
-			options = append(options, t.headOptions(l)...)
+			options = append(options, w.headOptions(l)...)
 		}
 		blocks = append(blocks, emit.Block(options, "servers", l.ListenAddress()))
 		alike = alike && emit.Text(options) == emit.Text(blocks[0].Children)
@@ -38,7 +39,7 @@ func (t *writer) serverOptions(listeners []*listener, limitsOnly bool) []*emit.N
 }
 
 // headOptions writes the bounds on reading a request's head, which the default server sets.
-func (t *writer) headOptions(l *listener) []*emit.Node {
+func (w *writer) headOptions(l *listener) []*emit.Node {
 	// The nginx block holds each site to its own sizes, so Caddy's bound only has to be above them.
 	const kiB = 1 << 10
 	var largest int64 = 64 * kiB
@@ -50,7 +51,7 @@ func (t *writer) headOptions(l *listener) []*emit.Node {
 		}
 	}
 	options := emit.Nodes(emit.Comment("Leaves room for the headers that nginx took."), emit.Line("max_header_size", strconv.FormatInt(largest/kiB, 10)+"KiB"))
-	if st, ok := l.fallback.server.Last("client_header_timeout"); ok {
+	if st, ok := l.defaultSite.server.Last("client_header_timeout"); ok {
 		options = append(options, emit.Block(emit.Nodes(emit.Line("read_header", duration(st.Args[0])).From(st.At)), "timeouts"))
 	}
 	if l.http2 && !l.tls {
@@ -61,22 +62,20 @@ func (t *writer) headOptions(l *listener) []*emit.Node {
 
 // proxyProtocol writes the listener wrapper. Caddy has one list of proxies for a port, so a level
 // with another list is closed if it judges clients by their address.
-func (t *writer) proxyProtocol(l *listener) []*emit.Node {
+func (w *writer) proxyProtocol(l *listener) []*emit.Node {
 	if !l.proxyProtocol {
 		return nil
 	}
 	wrappers := emit.Nodes(emit.Block(emit.Nodes(emit.Line("fallback_policy", "ignore")), "proxy_protocol"))
+	var trusted *model.Scope // the first server that reads the header
 	if i := slices.IndexFunc(l.sites, func(s *site) bool { return s.server.ReadsProxyProtocol() }); i >= 0 {
-		if ranges := t.proxyRanges(l.sites[i].server); len(ranges) > 0 {
+		trusted = l.sites[i].server
+		if ranges := w.proxyRanges(trusted); len(ranges) > 0 {
 			wrappers[0].Children = emit.Nodes(emit.Line(append([]string{"allow"}, ranges...)...))
 		}
-		for _, s := range l.sites {
-			s.checkProxies(l.sites[i].server)
-		}
-	} else {
-		for _, s := range l.sites {
-			s.checkProxies(s.server)
-		}
+	}
+	for _, s := range l.sites {
+		s.checkProxies(cmp.Or(trusted, s.server))
 	}
 	if l.tls {
 		wrappers = append(wrappers, emit.Line("tls"))
@@ -85,7 +84,7 @@ func (t *writer) proxyProtocol(l *listener) []*emit.Node {
 }
 
 // proxyRanges returns set_real_ip_from for those of Caddy's options that take only ranges.
-func (t *writer) proxyRanges(sc *model.Scope) (ranges []string) {
+func (w *writer) proxyRanges(sc *model.Scope) (ranges []string) {
 	for _, st := range sc.All("set_real_ip_from") {
 		prefix, _, err := addrlist.ParseRange(st.Args[0])
 		if err == nil {
@@ -93,24 +92,24 @@ func (t *writer) proxyRanges(sc *model.Scope) (ranges []string) {
 		} else if st.Args[0] == "localhost" {
 			ranges = append(ranges, "127.0.0.1/32", "::1/128")
 		} else if st.Args[0] != "unix:" {
-			t.Report.Add(report.Action, st, "Caddy trusts these proxies by address; write the addresses of %s and migrate again", nginx.Excerpt(st.Args[0]))
+			w.Report.Add(report.Action, st, "Caddy trusts these proxies by address; write the addresses of %s and migrate again", nginx.Excerpt(st.Args[0]))
 		}
 	}
 	return ranges
 }
 
 // trustedProxies carries real_ip where there is no site to hold it.
-func (t *writer) trustedProxies() []*emit.Node {
-	ranges, header := t.proxyRanges(t.HTTP), t.HTTP.Value("real_ip_header", "X-Real-IP")
+func (w *writer) trustedProxies() []*emit.Node {
+	ranges, header := w.proxyRanges(w.HTTP), w.HTTP.Value("real_ip_header", "X-Real-IP")
 	if len(ranges) == 0 {
 		return nil
 	}
-	st := t.HTTP.All("set_real_ip_from")[0]
-	if t.HTTP.ReadsProxyProtocol() || slices.ContainsFunc(ranges, func(r string) bool { return strings.HasSuffix(r, "/0") }) {
-		t.Report.Add(report.Action, st, "this is not carried without its servers; migrate the whole nginx.conf")
+	st := w.HTTP.All("set_real_ip_from")[0]
+	if w.HTTP.ReadsProxyProtocol() || slices.ContainsFunc(ranges, func(r string) bool { return strings.HasSuffix(r, "/0") }) {
+		w.Report.Add(report.Action, st, "this is not carried without its servers; migrate the whole nginx.conf")
 		return nil
 	}
-	t.Report.Add(report.Differs, st, "with no server here it is carried as trusted_proxies, which never takes a trusted address for the client's")
+	w.Report.Add(report.Differs, st, "with no server here it is carried as trusted_proxies, which never takes a trusted address for the client's")
 	return emit.Nodes(emit.Block(emit.Nodes(emit.Line(append([]string{"trusted_proxies", "static"}, ranges...)...).From(st.At),
 		emit.Line("trusted_proxies_strict"), emit.Line("client_ip_headers", header)), "servers"))
 }
@@ -130,7 +129,7 @@ func (s *site) checkProxies(trusted *model.Scope) {
 		case s.judgesAddress(sc) && sc.Context == model.InServer:
 			s.refusals = append(s.refusals, o)
 		case s.judgesAddress(sc):
-			sc.Unknown["set_real_ip_from"] = o
+			sc.ObstacleOf["set_real_ip_from"] = o
 		case sc.HasRules():
 			s.Report.Add(report.Action, o.Statement, "%s", o.Why)
 		default:

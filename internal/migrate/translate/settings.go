@@ -107,7 +107,7 @@ func (s *site) nameLine() []*emit.Node {
 
 // useSettings writes the nginx block of a location, or of an if or limit_except in one, unless it
 // is in force already.
-func (s *site) useSettings(sc *model.Scope, p *pass) []*emit.Node {
+func (s *site) useSettings(sc *model.Scope, p *routePoint) []*emit.Node {
 	var lines []*emit.Node
 	if prefix := model.RootOf(sc).Prefix; prefix != "" {
 		lines = emit.Nodes(emit.Line("root_for", prefix))

@@ -1,7 +1,6 @@
 package translate
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -24,15 +23,15 @@ type site struct {
 	// sharesErrors is set if other servers' errors reach this one's handle_errors.
 	sharesErrors bool
 
-	reroutes       bool           // some request may choose a location twice
-	reroutesErrors bool           // so may the request for an error page
-	senders        []*model.Scope // the scopes that send a request on after its limits
-	rawGroups      bool           // the latest regex was not on the path, so its groups are not escaped
+	reroutes        bool           // some request may choose a location twice
+	reroutesErrors  bool           // so may the request for an error page
+	redirectSources []*model.Scope // the scopes that send a request on after its limits
+	rawGroups       bool           // the latest regex was not on the path, so its groups are not escaped
 
-	// Where the limits stand; see place.
-	inBlocks bool
-	hoisted  int // how many of the kinds, from the first, are written once for all locations
-	early    map[int]bool
+	// Where the limits stand; see placeLimits.
+	inBlocks    bool
+	sharedKinds int // how many of the kinds, from the first, are written once for all locations
+	early       map[int]bool
 
 	useful        map[string]bool // the families of settings that some request can meet
 	hasRoot       bool            // the server's root is written once, for all locations
@@ -41,11 +40,11 @@ type site struct {
 	refusals      []model.Obstacle // those that close the whole server
 }
 
-// A pass is what is known of the requests that reach a point of the routes.
-type pass struct {
+// A routePoint is what is known of the requests that reach a point of the routes.
+type routePoint struct {
 	names   emit.Names     // of the matchers in scope
 	early   bool           // they are answered before the limits that are written once
-	later   bool           // they were sent here from another location, with no new choice
+	sentOn  bool           // they were sent here from another location, with no new choice
 	through []*model.Scope // the locations that they came through
 	inError bool
 	status  string // the status that an error page must have, if not its own
@@ -58,11 +57,11 @@ type pass struct {
 	rewritten   bool   // a rewrite has surely changed the path, in this location
 }
 
-func (t *writer) newSite(server *model.Scope, name string) *site {
-	s := &site{writer: t, server: server, name: name, scopes: server.Walk(), choices: model.Choices(server.Locations)}
+func (w *writer) newSite(server *model.Scope, name string) *site {
+	s := &site{writer: w, server: server, name: name, scopes: server.Walk(), choices: model.Choices(server.Locations)}
 	s.findUsefulSettings()
 	s.refusals = slices.DeleteFunc(server.Obstacles(), func(o model.Obstacle) bool {
-		return slices.ContainsFunc(s.scopes, func(sc *model.Scope) bool { off, ok := sc.Unknown[o.Name]; return ok && off.Why == "" })
+		return slices.ContainsFunc(s.scopes, func(sc *model.Scope) bool { off, ok := sc.ObstacleOf[o.Name]; return ok && off.Why == "" })
 	})
 	return s
 }
@@ -72,17 +71,17 @@ func (s *site) plan() {
 	s.pageSets = s.findPageSets()
 	s.hasRoot = s.sharesRoot()
 	s.compressesAll = s.useful["locations"] && !slices.ContainsFunc(s.scopes, func(sc *model.Scope) bool { return !sc.IsOn("gzip") })
-	s.findAccelSenders()
+	s.findAccelRedirects()
 	for range 2 { // an internal location is written only once something can reach it
 		_, _, p := s.routes(false)
 		s.errorPages(p)
 	}
-	s.place()
+	s.placeLimits()
 }
 
-// findAccelSenders plans for X-Accel-Redirect, if the server has an internal location that no error
+// findAccelRedirects plans for X-Accel-Redirect, if the server has an internal location that no error
 // page or auth_request explains.
-func (s *site) findAccelSenders() {
+func (s *site) findAccelRedirects() {
 	explained := map[*model.Scope]bool{}
 	for _, sc := range s.scopes {
 		for _, st := range slices.Concat(sc.All("error_page"), sc.All("auth_request")) {
@@ -95,117 +94,15 @@ func (s *site) findAccelSenders() {
 	}
 	for _, sc := range s.scopes {
 		if model.IsUpstream(sc.Handler) {
-			s.noteSender(sc)
+			s.noteRedirectFrom(sc)
 		}
 	}
-}
-
-// place decides where the limits stand. Location blocks read best, but they are met by every
-// request, on its first path and before any script.
-func (s *site) place() {
-	s.early = map[int]bool{}
-	inBlocks := !s.reroutes && !s.pageSets.vary
-	var late []*model.Scope
-	for i, c := range s.choices {
-		loc := c.Location
-		inBlocks = inBlocks && model.FitsBlock(loc)
-		if !c.AddsSlash && s.isPlain(loc) {
-			late = append(late, loc)
-			continue
-		}
-		// Its requests must not meet the limits that a block would give them.
-		threatened := loc.Parent.HasRules() || c.AddsSlash && slices.ContainsFunc(s.choices, func(other model.Choice) bool {
-			return !other.AddsSlash && other.Matches(c.Path) && other.Location.HasRules()
-		})
-		if threatened && s.canGoFirst(i) {
-			s.early[i] = true
-		} else if late = append(late, loc); threatened {
-			inBlocks = false
-		}
-	}
-	s.inBlocks = inBlocks
-	if inBlocks {
-		return
-	}
-	for len(late) > 1 && s.hoisted < len(model.Kinds) && !s.pageSets.vary && s.isUniform(model.Kinds[s.hoisted], late) {
-		s.hoisted++
-	}
-	if !slices.ContainsFunc(model.Kinds[:s.hoisted], func(k model.Kind) bool { return len(s.server.Rules(k)) > 0 }) {
-		s.hoisted, s.early = 0, nil
-	}
-}
-
-// isPlain reports whether every request that chooses loc meets its limits as it arrived.
-func (s *site) isPlain(loc *model.Scope) bool {
-	keys := s.Keys(loc)
-	reads := s.Variables.Reads(keys...)
-	if loc.HasRules() && !s.refusesAsServer(loc) || s.Variables.ReadsRoot(keys...) {
-		return false
-	}
-	if loc.Owner("internal") != nil || slices.ContainsFunc(slices.Collect(maps.Keys(reads)), func(name string) bool {
-		return model.IsGroupNumber(name) || s.Variables.Groups[name] != ""
-	}) {
-		return false
-	}
-	if e := loc.LimitExcept; e != nil && (len(loc.Script) > 0 || !s.refusesAsServer(e) || e.SatisfiesAny() != loc.SatisfiesAny()) {
-		return false
-	}
-	return !slices.ContainsFunc(loc.Script, func(st model.Step) bool {
-		switch st.Name {
-		case "set":
-			return reads[model.VariableName(st.Args[0])] || st.Args[0] == "$args"
-		case "rewrite":
-			return model.RewriteFlag(st) != "break" || model.IsRedirect(st) || s.Variables.ReadsURI(keys...)
-		}
-		return st.Name != "break"
-	})
-}
-
-// canGoFirst reports whether a choice can be tried before all those that are not early.
-func (s *site) canGoFirst(i int) bool {
-	for j, before := range s.choices[:i] {
-		if !s.early[j] && before.Overlaps(s.choices[i]) {
-			return false
-		}
-	}
-	return true
-}
-
-// isUniform reports whether the server's rules of a kind can stand for those of all the locations.
-func (s *site) isUniform(k model.Kind, locations []*model.Scope) bool {
-	if s.Variables.Changes(s.Keys(s.server)...) {
-		return false
-	}
-	for i, c := range s.choices {
-		if c.AddsSlash && !s.early[i] {
-			return false
-		}
-	}
-	return !slices.ContainsFunc(locations, func(loc *model.Scope) bool {
-		return !s.isPlain(loc) || !model.SameKind(k, loc, s.server) || loc.LimitExcept != nil && !model.SameKind(k, loc.LimitExcept, s.server)
-	})
-}
-
-// inheritsHTTP reports whether the site can take the http level's rules from the global block.
-func (s *site) inheritsHTTP() bool {
-	return s.inBlocks && len(s.early) == 0 && len(s.refusals) == 0 && len(s.server.Script) == 0 && !s.pageSets.tagged
-}
-
-// unwritten returns the kinds of rule that sc's own route must hold.
-func (s *site) unwritten(sc *model.Scope, p pass) []model.Kind {
-	switch {
-	case p.later || p.early:
-		return model.Kinds
-	case s.inBlocks && s.isPlain(sc.Location()):
-		return nil
-	}
-	return model.Kinds[s.hoisted:]
 }
 
 // routes writes the site's lines, other than its error pages. Those of head apply to all of its
 // locations, and keep their meaning however Caddy sorts them.
-func (s *site) routes(withHTTP bool) (head, flow []*emit.Node, p pass) {
-	p = pass{names: sharedNames()}
+func (s *site) routes(withHTTP bool) (head, flow []*emit.Node, p routePoint) {
+	p = routePoint{names: sharedNames()}
 	head = append(leftComments(s.server), s.siteSettings())
 	root := model.RootOf(s.server)
 	if s.hasRoot && model.IsConstant(root.Folder) {

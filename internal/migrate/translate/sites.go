@@ -11,12 +11,12 @@ import (
 	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-func (t *writer) sites() []*site {
+func (w *writer) sites() []*site {
 	var sites []*site
 	taken := emit.Names{}
-	for _, server := range t.Servers {
+	for _, server := range w.Servers {
 		hint := strings.Join(hintWords.FindAllString(regexNoise.ReplaceAllString(model.ServerNames(server)[0], " "), -1), " ")
-		sites = append(sites, t.newSite(server, taken.Fresh(cmp.Or(hint, "site"))))
+		sites = append(sites, w.newSite(server, taken.Fresh(cmp.Or(hint, "site"))))
 	}
 	return sites
 }
@@ -27,77 +27,87 @@ type siteBlock struct {
 	addresses []string
 	binds     []string
 	tls       bool
-	// lead holds the routes that come before the server's own, and guests the servers they lead to.
-	lead       []*emit.Node
-	guests     []*site
-	dispatches bool
+	// In a default server's site, these serve the names of other servers that cannot be addresses.
+	otherRoutes []*emit.Node
+	otherSites  []*site
+	dispatches  bool
 }
 
 // wholeCaddyfile returns the global options, and the snippets and sites.
-func (t *writer) wholeCaddyfile() (options, rest []*emit.Node) {
-	t.findLogs()
-	sites := t.sites()
-	listeners := t.listeners(sites)
-	serverOptions := t.serverOptions(listeners, false)
+func (w *writer) wholeCaddyfile() (options, rest []*emit.Node) {
+	w.findLogs()
+	sites := w.sites()
+	listeners := w.listeners(sites)
+	serverOptions := w.serverOptions(listeners, false)
 	for _, l := range listeners {
-		l.fallback.sharesErrors = l.fallback.sharesErrors || len(l.sites) > 1
+		l.defaultSite.sharesErrors = l.defaultSite.sharesErrors || len(l.sites) > 1
 		for _, c := range l.patterns {
 			c.site.sharesErrors = true
 		}
 	}
-	withHTTP := t.HTTP.HasRules()
+	withHTTP := w.HTTP.HasRules() && !hasNamePatterns(listeners)
 	for _, s := range sites {
 		s.plan()
 		withHTTP = withHTTP && s.inheritsHTTP()
 	}
-	withHTTP = withHTTP && !slices.ContainsFunc(listeners, func(l *listener) bool { return len(l.patterns) > 0 })
-
 	routes, errorPages := map[*site][]*emit.Node{}, map[*site][]*emit.Node{}
 	for _, s := range sites {
 		routes[s], errorPages[s] = s.body(withHTTP)
 	}
 	for _, s := range sites {
 		blocks := s.blocks(listeners, routes)
-		if len(blocks) == 0 && !s.server.IsOn("ssl_reject_handshake") && !slices.ContainsFunc(listeners, func(l *listener) bool {
-			return slices.ContainsFunc(l.patterns, func(c claim) bool { return c.site == s })
-		}) {
-			t.Report.Add(report.Trap, s.server.Statement, "no request can reach this server, so it is left out")
+		if len(blocks) == 0 && !s.server.IsOn("ssl_reject_handshake") && !s.isReachedByPattern(listeners) {
+			w.Report.Add(report.Trap, s.server.Statement, "no request can reach this server, so it is left out")
 		}
 		for _, b := range blocks {
-			var body []*emit.Node
-			if b.binds[0] != "" {
-				body = emit.Nodes(emit.Line(append([]string{"bind"}, b.binds...)...))
-			}
-			if b.tls {
-				body = append(body, s.certificate(listeners))
-			}
-			if len(t.logs) > 0 {
-				body = append(body, emit.Line("log"))
-			}
-			own := routes[s]
-			if b.dispatches { // or Caddy would sort some of these lines before the other servers' routes
-				own = emit.Nodes(emit.Block(own, "handle"))
-			}
-			pages := errorPages[s]
-			for _, guest := range b.guests {
-				pages = slices.Concat(pages, errorPages[guest])
-			}
-			body = slices.Concat(body, b.lead, own, pages)
-			body = append(defineShared(body), body...)
-			for i := range b.addresses[:len(b.addresses)-1] {
-				b.addresses[i] += ","
-			}
-			n := emit.Block(body, b.addresses...).From(s.server.At)
-			for _, st := range slices.Concat(s.server.Own["listen"], s.server.Own["server_name"]) {
-				n.From(st.At)
-			}
-			rest = append(rest, n)
+			rest = append(rest, b.write(listeners, routes[s], errorPages))
 		}
 	}
 	if slices.ContainsFunc(listeners, func(l *listener) bool { return l.tls }) {
 		options = emit.Nodes(emit.Comment("Delete this line and the tls lines to have Caddy get certificates itself."), emit.Line("auto_https", "off"))
 	}
-	return slices.Concat(options, serverOptions, t.logOptions(), t.limitsBlock(withHTTP)), emit.WithSnippets(rest)
+	return slices.Concat(options, serverOptions, w.logOptions(), w.limitsBlock(withHTTP)), emit.WithSnippets(rest)
+}
+
+// hasNamePatterns reports whether some server has a name that cannot be a site's address.
+func hasNamePatterns(listeners []*listener) bool {
+	return slices.ContainsFunc(listeners, func(l *listener) bool { return len(l.patterns) > 0 })
+}
+
+func (s *site) isReachedByPattern(listeners []*listener) bool {
+	return slices.ContainsFunc(listeners, func(l *listener) bool {
+		return slices.ContainsFunc(l.patterns, func(c siteName) bool { return c.site == s })
+	})
+}
+
+// write puts a server's routes and error pages under the block's addresses.
+func (b siteBlock) write(listeners []*listener, routes []*emit.Node, errorPages map[*site][]*emit.Node) *emit.Node {
+	s := b.site
+	var body []*emit.Node
+	if b.binds[0] != "" {
+		body = emit.Nodes(emit.Line(append([]string{"bind"}, b.binds...)...))
+	}
+	if b.tls {
+		body = append(body, s.certificate(listeners))
+	}
+	if len(s.logs) > 0 {
+		body = append(body, emit.Line("log"))
+	}
+	if b.dispatches { // or Caddy would sort some of these lines before the other servers' routes
+		routes = emit.Nodes(emit.Block(routes, "handle"))
+	}
+	body = slices.Concat(body, b.otherRoutes, routes, errorPages[s])
+	for _, other := range b.otherSites {
+		body = append(body, errorPages[other]...)
+	}
+	for i := range b.addresses[:len(b.addresses)-1] {
+		b.addresses[i] += ","
+	}
+	n := emit.Block(append(defineShared(body), body...), b.addresses...).From(s.server.At)
+	for _, st := range slices.Concat(s.server.Own["listen"], s.server.Own["server_name"]) {
+		n.From(st.At)
+	}
+	return n
 }
 
 // blocks returns the sites that serve s, with as many addresses on each as can share it.
@@ -109,16 +119,16 @@ func (s *site) blocks(listeners []*listener, routes map[*site][]*emit.Node) []si
 		}
 		own := siteBlock{site: s, binds: []string{l.Host}, tls: l.tls}
 		hasWildcard := false
-		for _, c := range l.claims {
+		for _, c := range l.names {
 			hasWildcard = hasWildcard || c.site != s && strings.HasPrefix(c.name, "*")
 			if c.site == s && c.isAddress() {
 				own.addresses = append(own.addresses, l.address(c.name))
 			}
 		}
 		rest := siteBlock{site: s, binds: own.binds, tls: l.tls}
-		if l.fallback == s {
+		if l.defaultSite == s {
 			rest.addresses = []string{l.address("")}
-			rest.lead, rest.guests = l.otherNames(routes)
+			rest.otherRoutes, rest.otherSites = l.otherNames(routes)
 			rest.dispatches = len(l.patterns) > 0
 			// Caddy would try a site with both kinds of address before another's wildcard.
 			if !hasWildcard && len(l.patterns) == 0 {
@@ -132,7 +142,7 @@ func (s *site) blocks(listeners []*listener, routes map[*site][]*emit.Node) []si
 		}
 	}
 	list = joinBlocks(list, func(a *siteBlock, b siteBlock) bool {
-		same := slices.Equal(a.binds, b.binds) && !slices.ContainsFunc(listeners, func(l *listener) bool { return len(l.patterns) > 0 })
+		same := slices.Equal(a.binds, b.binds) && !hasNamePatterns(listeners)
 		if same {
 			a.addresses = append(a.addresses, b.addresses...)
 		}
@@ -152,7 +162,7 @@ func joinBlocks(list []siteBlock, join func(*siteBlock, siteBlock) bool) []siteB
 next:
 	for _, b := range list {
 		for i := range out {
-			if out[i].tls == b.tls && emit.Text(out[i].lead) == emit.Text(b.lead) && join(&out[i], b) {
+			if out[i].tls == b.tls && emit.Text(out[i].otherRoutes) == emit.Text(b.otherRoutes) && join(&out[i], b) {
 				continue next
 			}
 		}
@@ -161,9 +171,9 @@ next:
 	return out
 }
 
-// otherNames writes what the listener's fallback does with the requests that nginx would have
+// otherNames writes what the listener's default server does with the requests that nginx would have
 // given to another server.
-func (l *listener) otherNames(routes map[*site][]*emit.Node) (lead []*emit.Node, guests []*site) {
+func (l *listener) otherNames(routes map[*site][]*emit.Node) (otherRoutes []*emit.Node, otherSites []*site) {
 	taken := emit.Names{}
 	for _, c := range l.patterns {
 		test := emit.Line("limit_var", "$host", "~*"+strings.TrimPrefix(c.name, "~"))
@@ -173,23 +183,23 @@ func (l *listener) otherNames(routes map[*site][]*emit.Node) (lead []*emit.Node,
 			test = emit.Line("limit_var", "$host", "~^"+hostRegex(c.name)+"$")
 		}
 		name := taken.Matcher("host " + c.site.name)
-		if l.tls && c.site != l.fallback && !c.isAddress() && c.name != "" {
+		if l.tls && c.site != l.defaultSite && !c.isAddress() && c.name != "" {
 			c.site.Report.Add(report.Differs, c.site.server.Own["server_name"][0], "%s is served with the default server's certificate, unless another loaded one covers it", nginx.Excerpt(c.name))
 		}
-		lead = append(lead, emit.Matcher(name, test), emit.Block(routes[c.site], "handle", name))
-		if c.site != l.fallback && !slices.Contains(guests, c.site) {
-			guests = append(guests, c.site)
+		otherRoutes = append(otherRoutes, emit.Matcher(name, test), emit.Block(routes[c.site], "handle", name))
+		if c.site != l.defaultSite && !slices.Contains(otherSites, c.site) {
+			otherSites = append(otherSites, c.site)
 		}
 	}
-	return lead, guests
+	return otherRoutes, otherSites
 }
 
-// certificate writes the tls directive. A server with no certificate uses its listener's fallback's.
+// certificate writes the tls directive. A server with no certificate uses its default server's.
 func (s *site) certificate(listeners []*listener) *emit.Node {
 	from := s.server
 	for _, l := range listeners {
 		if len(from.All("ssl_certificate")) == 0 && l.tls && slices.Contains(l.sites, s) {
-			from = l.fallback.server
+			from = l.defaultSite.server
 		}
 	}
 	certificates, keys := from.All("ssl_certificate"), from.All("ssl_certificate_key")

@@ -1,5 +1,6 @@
 // Package translate writes a configuration as a Caddyfile. sites.go makes a site of each server,
-// site.go lays out its routes in the order of nginx's phases, and serve.go writes one location.
+// placement.go decides where its limits stand, site.go lays out its routes in the order of nginx's
+// phases, and serve.go writes one location.
 package translate
 
 import (
@@ -17,30 +18,30 @@ import (
 type writer struct {
 	*model.Config
 	logs []*accessLog
-	// written counts the routes written for the current location, and tangled is one that had too many.
-	written int
-	tangled *model.Scope
+	// routeCount counts the routes written for the current location. tooComplex is one that had too many.
+	routeCount int
+	tooComplex *model.Scope
 }
 
 // Caddyfile returns a whole Caddyfile, or with limitsOnly the global block and a snippet for each server.
 func Caddyfile(config *model.Config, limitsOnly bool) ([]*emit.Node, error) {
-	t := &writer{Config: config}
-	translate := t.wholeCaddyfile
+	w := &writer{Config: config}
+	translate := w.wholeCaddyfile
 	if limitsOnly {
-		translate = t.limitsOnly
+		translate = w.limitsOnly
 	}
 	options, rest := translate()
-	if t.tangled != nil {
-		return nil, t.tangled.Errorf("with its fallbacks this needs too many routes, more than %d; simplify it", mostRoutes)
+	if w.tooComplex != nil {
+		return nil, w.tooComplex.Errorf("with its fallbacks this needs too many routes, more than %d; simplify it", mostRoutes)
 	}
 	if len(options)+len(rest) == 0 {
-		t.Report.Add(report.Action, t.Source.Statements[0], "nothing here makes a site or a limit, so the Caddyfile is empty; migrate the whole nginx.conf, or the output of nginx -T")
+		w.Report.Add(report.Action, w.Source.Statements[0], "nothing here makes a site or a limit, so the Caddyfile is empty; migrate the whole nginx.conf, or the output of nginx -T")
 		rest = emit.Nodes(emit.Comment("The nginx configuration makes no site and no limit.")) // Caddy refuses a file of no bytes
 	}
 	if len(options) > 0 {
-		options = emit.Nodes(emit.Block(options).From(t.HTTP.At))
+		options = emit.Nodes(emit.Block(options).From(w.HTTP.At))
 	}
-	return slices.Concat(t.notesAbove(), options, rest), nil
+	return slices.Concat(w.notesAbove(), options, rest), nil
 }
 
 const limitsSuffix = "_limits"
@@ -63,31 +64,31 @@ func TrialSites(lines []*emit.Node) (sites string) {
 // mostRoutes stops named locations that fall back on each other many times over.
 const mostRoutes = 1000
 
-// isTangled counts one more route for sc, and reports whether that is too many.
-func (t *writer) isTangled(sc *model.Scope) bool {
-	t.written++
-	if t.written > mostRoutes {
-		t.tangled = sc
+// hasTooManyRoutes counts one more route for sc, and reports whether that is too many.
+func (w *writer) hasTooManyRoutes(sc *model.Scope) bool {
+	w.routeCount++
+	if w.routeCount > mostRoutes {
+		w.tooComplex = sc
 	}
-	return t.written > mostRoutes
+	return w.routeCount > mostRoutes
 }
 
 // notesAbove lists, at the head of the file, what the http level held and the Caddyfile does not.
-func (t *writer) notesAbove() []*emit.Node {
-	notes := leftComments(t.HTTP)
-	if len(t.Servers) > 0 {
+func (w *writer) notesAbove() []*emit.Node {
+	notes := leftComments(w.HTTP)
+	if len(w.Servers) > 0 {
 		return notes
 	}
-	for _, directive := range slices.Sorted(maps.Keys(t.HTTP.Own)) {
-		for _, s := range t.HTTP.Own[directive] {
+	for _, directive := range slices.Sorted(maps.Keys(w.HTTP.Own)) {
+		for _, s := range w.HTTP.Own[directive] {
 			if !model.IsLimitDirective(s.Name) && !slices.Contains(realIPDirectives, s.Name) {
-				t.Report.Add(report.Left, s, "there is no server here for it to apply to")
+				w.Report.Add(report.Left, s, "there is no server here for it to apply to")
 				notes = append(notes, notCarried(s))
 			}
 		}
 	}
-	for _, o := range t.HTTP.Obstacles() {
-		t.Report.Add(report.Action, o.Statement, "%s", o.Why)
+	for _, o := range w.HTTP.Obstacles() {
+		w.Report.Add(report.Action, o.Statement, "%s", o.Why)
 		notes = append(notes, emit.Comment(todoFor(o, "delete this comment")))
 	}
 	return notes
@@ -112,8 +113,8 @@ func todoFor(o model.Obstacle, then string) string {
 }
 
 // refuse closes a route until its owner deletes the line.
-func (t *writer) refuse(st nginx.Statement, why string) []*emit.Node {
-	t.Report.Add(report.Action, st, "%s. Until then its routes answer 503: see TODO in the Caddyfile", why)
+func (w *writer) refuse(st nginx.Statement, why string) []*emit.Node {
+	w.Report.Add(report.Action, st, "%s. Until then its routes answer 503: see TODO in the Caddyfile", why)
 	return emit.Nodes(
 		emit.Comment(todoFor(model.Obstacle{Statement: st, Why: why}, "delete the next line")).From(st.At),
 		emit.Line("respond", unfinished, "Closed until the migration is finished", "503"))
@@ -121,7 +122,7 @@ func (t *writer) refuse(st nginx.Statement, why string) []*emit.Node {
 
 // The matchers that are defined once, at the top of a site that uses them.
 const (
-	// With no matcher on a refusal, the plugin would not load the limits behind it, taking them for a slip.
+	// With no matcher on a refusal, the plugin would not load the limits behind it, taking them for a mistake.
 	unfinished  = "@unfinished"
 	fromOutside = "@from_outside"
 	firstLimit  = "@first_" // and the directive

@@ -26,13 +26,13 @@ func (s *site) upstream(sc *model.Scope, directive nginx.Statement, t model.Targ
 		if !s.Whole && model.IsConstant(t.Host) && !strings.ContainsAny(t.Host, ".:") && t.Host != "localhost" {
 			s.Report.Add(report.Differs, directive, "%s is taken for a host's name; if an upstream block elsewhere declares it, migrate the whole nginx.conf", t.Host)
 		}
-		return upstreamServers{addresses: []string{dialAddress(t.Host, t.IsTLS())}}
+		return upstreamServers{addresses: []string{dialAddress(t)}}
 	}
 	u.sources = []nginx.Position{declared.At}
 	servers, policy := s.readUpstream(declared)
 	weights := []string{"weighted_round_robin"}
 	for _, st := range servers {
-		u.addresses, u.sources = append(u.addresses, dialAddress(model.WithPort(st.Args[0], "80"), false)), append(u.sources, st.At)
+		u.addresses, u.sources = append(u.addresses, dialAddress(model.Target{Host: st.Args[0]})), append(u.sources, st.At)
 		weights = append(weights, model.Parameter(st, "weight", "1"))
 	}
 	if slices.ContainsFunc(weights[1:], func(weight string) bool { return weight != "1" }) && len(servers) > 1 && policy[0] != "first" {
@@ -151,16 +151,14 @@ func (s *site) retryOptions(sc *model.Scope, protocol string, tries int) []*emit
 
 // dialAddress writes a server's address for reverse_proxy. TLS is left to the transport, because
 // Caddy refuses a scheme beside a placeholder or an unusual port.
-func dialAddress(host string, isTLS bool) string {
-	switch socket, isUnix := strings.CutPrefix(host, "unix:"); {
+func dialAddress(t model.Target) string {
+	switch socket, isUnix := strings.CutPrefix(t.Host, "unix:"); {
 	case isUnix:
 		return "unix/" + escape(path.Clean(socket), asValue)
-	case !model.IsConstant(host) && isTLS:
+	case model.IsConstant(t.Host):
+		return model.WithPort(t.Host, t.DefaultPort())
+	case t.IsTLS():
 		return "{nginx.proxy_tls_address}"
-	case !model.IsConstant(host):
-		return "{nginx.proxy_address}"
-	case isTLS:
-		return model.WithPort(host, "443")
 	}
-	return model.WithPort(host, "80")
+	return "{nginx.proxy_address}"
 }
