@@ -192,8 +192,8 @@ func TestQuotaKeepsItsDefaultSizeBesideALineThatWrites10m(t *testing.T) {
 	const line = "limit_window zone=w limit=5 window=1h"
 	for _, lines := range []string{line + " size=10m\n" + line, line + "\n" + line + " size=10m"} {
 		runtime, _ := serveSite(t, "http://a.localhost {\n"+lines+"\n}")
-		if size := runtime.Engine.Zone("w").Size; size != 320<<20 {
-			t.Errorf("%s: the size is %d", lines, size)
+		if z := runtime.Engine.Zone("w"); z.Size != 320<<20 || !z.SizeIsDefault {
+			t.Errorf("%s: the size is %d", lines, z.Size)
 		}
 	}
 }

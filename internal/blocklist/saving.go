@@ -34,7 +34,7 @@ func NewArchive(now clock.Time) *Archive {
 // Zone returns the zone for one config to save. If it is optional, a file that cannot be had is no fault.
 func (a *Archive) Zone(optional bool) *zone.Zone {
 	z := *a.own
-	z.Shared = optional // which is how the saver knows a zone that has another home
+	z.SavingIsOptional = optional
 	return &z
 }
 

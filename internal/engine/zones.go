@@ -67,7 +67,9 @@ func (e *Engine) declare(declared config.Zone, countsMissing bool) (*Zone, error
 				"zone %q is declared differently at %s; make the two equal, or give one another name "+
 					"(a zone with no key= has ipv6_prefix=64)", declared.Name, earlier.Declared.At)}
 		}
-		earlier.Size = max(earlier.Size, sizeOf(declared, earlier.Window.Length)) // a quota's size=10m equals none
+		if declared.Size == 0 { // which counts as equal to size=10m, but gives a quota more
+			earlier.setSize(0)
+		}
 		return earlier, nil
 	}
 	if declared.Sync && !e.hasStore {
@@ -119,15 +121,17 @@ func (e *Engine) compileZone(declared config.Zone, countsMissing bool) (_ *Zone,
 			z.Window.Calendar.Skew = clock.Skew
 		}
 	}
-	z.Size, z.Named = sizeOf(declared, z.Window.Length), z.Window.Length >= zone.ShortestQuota && z.Key.MayHaveNames()
+	z.setSize(declared.Size)
+	z.Named = z.Window.Length >= zone.ShortestQuota && z.Key.MayHaveNames()
 	return z, cmp.Or(err, e.compileTier(z))
 }
 
-func sizeOf(declared config.Zone, window clock.Duration) int64 {
-	if window >= zone.ShortestQuota {
-		return cmp.Or(declared.Size, config.DefaultQuotaSize)
+// setSize takes the written size, or 0.
+func (z *Zone) setSize(written int64) {
+	z.Size, z.SizeIsDefault = cmp.Or(written, config.DefaultZoneSize), written == 0
+	if z.Window.Length >= zone.ShortestQuota {
+		z.Size = cmp.Or(written, config.DefaultQuotaSize)
 	}
-	return cmp.Or(declared.Size, config.DefaultZoneSize)
 }
 
 // zoneID is part of the format of saved quotas and of a store's keys: it must never change.

@@ -27,8 +27,8 @@ func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*H
 	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, onlyMirrors: true, logger: logger}
 	for _, z := range zones {
 		h.zones[z.ID] = z
-		h.needsFile = h.needsFile || z.IsQuota() && !isMirror(z)
-		h.onlyMirrors = h.onlyMirrors && isMirror(z)
+		h.needsFile = h.needsFile || z.IsQuota() && !isOptional(z)
+		h.onlyMirrors = h.onlyMirrors && isOptional(z)
 	}
 	if len(h.zones) == 0 || k.join(h) {
 		return h, nil

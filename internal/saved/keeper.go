@@ -26,12 +26,12 @@ const (
 	logEvery = 60 * clock.Second
 )
 
-// isMirror reports whether a store judges all of the zone's requests. What this node knows of such a
-// zone is saved if the file can be had, and nothing fails if it cannot.
-func isMirror(z *zone.Zone) bool { return z.Shared && z.SyncEvery == 0 }
+// isOptional reports whether the zone is saved only if the file can be had. That is so where a store
+// judges all of its requests.
+func isOptional(z *zone.Zone) bool { return z.SavingIsOptional || z.Shared && z.SyncEvery == 0 }
 
 // KeepsBan reports whether a ban of that length in the zone needs the file.
-func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !isMirror(z) }
+func KeepsBan(z *zone.Zone, length clock.Duration) bool { return length >= hour && !isOptional(z) }
 
 // Keeper saves the zones of all of a process's configs in one file. It has the file open, and
 // locked, only while there is something to save. It is safe for concurrent use.
@@ -229,10 +229,10 @@ func (k *Keeper) wantsFile() bool {
 	return k.needsFile
 }
 
-// requiresFile reports whether it is an error to be without the file. For mirrors alone it is not.
+// requiresFile reports whether it is an error to be without the file. For optional zones alone it is not.
 func (k *Keeper) requiresFile() bool {
 	for _, j := range k.journals {
-		if j.hasData && !isMirror(j.zone) {
+		if j.hasData && !isOptional(j.zone) {
 			return true
 		}
 	}

@@ -5,7 +5,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddylimits/caddy-limits/internal/config"
 	"github.com/caddylimits/caddy-limits/internal/zone"
 )
 
@@ -18,10 +17,10 @@ const (
 )
 
 // storeSize returns how many bytes a zone may take in the store. A key takes several times as much
-// there as on a node, so a quota of the default size gets more room, and a larger one never gets less.
+// there as on a node, so a quota with no written size gets more room.
 func storeSize(z *zone.Zone) int64 {
-	if z.IsQuota() && z.Size >= config.DefaultQuotaSize {
-		return max(z.Size, quotaSize)
+	if z.IsQuota() && z.SizeIsDefault {
+		return quotaSize
 	}
 	return max(z.Size, smallestSize)
 }

@@ -14,7 +14,7 @@ func TestTwoMillionInventedKeysFitInTheDefaultQuotaZone(t *testing.T) {
 	const part = 1024
 	const keys = 2_000_000 / part
 	n, daily := connect(t, at(startRedis(t))), window(algo.ModeLog, 24*hour)
-	l := line{zone: daily.sized(storeSize(n.zone(daily.sized(config.DefaultQuotaSize))) / part), limit: 2, ban: hour}
+	l := line{zone: daily.sized(quotaSize / part), limit: 2, ban: hour}
 	l.zone.id += "-part"
 	n.admits(1, l.by("customer"))
 	for range 3 {
@@ -24,12 +24,15 @@ func TestTwoMillionInventedKeysFitInTheDefaultQuotaZone(t *testing.T) {
 	expect(t, "the customer's count", n.used(t, l.by("customer")), 1)
 }
 
-func TestALargerSizeNeverHoldsLess(t *testing.T) {
+func TestOnlyAQuotaWithNoWrittenSizeGetsMoreRoom(t *testing.T) {
 	n := inMemory(t, newClock())
-	for size, want := range map[int64]int64{32 << 10: 1 << 20, 10 << 20: 10 << 20, 320 << 20: 3 << 30, 1 << 30: 3 << 30, 4 << 30: 4 << 30} {
+	for size, want := range map[int64]int64{32 << 10: 1 << 20, 10 << 20: 10 << 20, 320 << 20: 320 << 20, 4 << 30: 4 << 30} {
 		expect(t, "a quota's size in the store", storeSize(n.zone(quota(algo.Month, "UTC").sized(size))), want)
 	}
-	expect(t, "a short window's size in the store", storeSize(n.zone(window(algo.ModeLog, minute).sized(320<<20))), 320<<20)
+	long, short := n.zone(quota(algo.Month, "UTC").sized(config.DefaultQuotaSize)), n.zone(window(algo.ModeLog, minute).sized(config.DefaultZoneSize))
+	long.SizeIsDefault, short.SizeIsDefault = true, true
+	expect(t, "a quota's default size in the store", storeSize(long), 3<<30)
+	expect(t, "a short window's default size in the store", storeSize(short), 10<<20)
 }
 
 func TestAnEndedWindowLeavesTheIndexInSteps(t *testing.T) {

@@ -35,6 +35,8 @@ type Zone struct {
 	// no secret, and changes only with the zone's name, kind or key.
 	ID   string
 	Size int64
+	// SizeIsDefault is set if the config leaves the size to us.
+	SizeIsDefault bool
 	// Rate is a limit_req zone's rate, or 0 if each request brings its own.
 	Rate   algo.Rate
 	Window algo.Window
@@ -49,6 +51,8 @@ type Zone struct {
 	// Shared zones are judged by a store. SyncEvery is 0 where it judges every request.
 	Shared    bool
 	SyncEvery clock.Duration
+	// SavingIsOptional is set if it is no fault that the saved file cannot be had.
+	SavingIsOptional bool
 	// OnLoss, if set, is told how many saved counts the zone has dropped for lack of room.
 	OnLoss func(counts uint64)
 }
