@@ -31,7 +31,7 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 	if rule.Include != nil {
 		lines, err := c.Include(rule)
 		list.AddIncluded(lines)
-		c.ExemptIncluded(lines)
+		c.NeverBlockIncluded(lines)
 		return err
 	}
 	text, allow := rule.Access()
@@ -47,7 +47,7 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 		}
 		list.AddFile(live, compiled, match)
 		if allow {
-			c.ExemptList(live)
+			c.NeverBlockList(live)
 		}
 		return nil
 	}
@@ -63,7 +63,7 @@ func compileAccess(c *engine.Compiler, list *engine.AccessList, rule *config.Rul
 	}
 	list.AddClients(clients, compiled, match)
 	if allow {
-		c.ExemptClients(clients)
+		c.NeverBlockClients(clients)
 	}
 	return nil
 }

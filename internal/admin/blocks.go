@@ -108,7 +108,7 @@ func block(runtime *app.Runtime, order status.BlockOrder) (any, error) {
 	case network.Bits() < widestIPv4 || network.Addr().Is6() && network.Bits() < widestIPv6:
 		return nil, apiError(http.StatusBadRequest, "%s is too wide to block; the widest range is a /%d, or a /%d in IPv6", network, widestIPv4, widestIPv6)
 	}
-	if why := runtime.Engine.Exempt.Why(network.Addr()); why != "" && network.IsSingleIP() {
+	if why := runtime.Engine.NeverBlocked.Why(network.Addr()); why != "" && network.IsSingleIP() {
 		return nil, apiError(http.StatusConflict, "%s cannot be blocked: %s", network.Addr(), why)
 	}
 	now := clock.Now()

@@ -45,16 +45,16 @@ func exemptViewers(runtime *app.Runtime, server *caddyhttp.Server) {
 		Authenticator: func(h caddyhttp.MiddlewareHandler) caddyhttp.MiddlewareHandler { return authenticator{h} },
 	}.Compile()}
 	for block, ways := range blocks {
-		var lookouts []caddycompat.RequestTest
+		var tests []caddycompat.RequestTest
 		for _, way := range ways {
 			for _, dashboard := range dashboards {
-				if lookout := way.Lookout(dashboard); lookout != nil {
-					lookouts = append(lookouts, lookout)
+				if test := way.HeadingTest(dashboard); test != nil {
+					tests = append(tests, test)
 				}
 			}
 		}
-		if len(lookouts) > 0 {
-			block.Exempt(&engine.Exemption{MayApply: caddycompat.AnyOf(lookouts), Serve: v.serve})
+		if len(tests) > 0 {
+			block.Exempt(&engine.Exemption{MayApply: caddycompat.AnyOf(tests), Serve: v.serve})
 		}
 	}
 }

@@ -32,7 +32,7 @@ type Blocks struct {
 	archive *blocklist.Archive
 
 	mu sync.Mutex
-	// started are the engines of the configs that have started. The last says who is exempt.
+	// started are the engines of the configs that have started. The last says who is never blocked.
 	started []*engine.Engine
 	current atomic.Pointer[engine.Engine]
 }
@@ -120,7 +120,7 @@ func (r *Runtime) keepBlockedOut(ctx caddy.Context, app *caddyhttp.App) {
 			continue
 		}
 		r.behindGate = append(r.behindGate, server)
-		r.Engine.Exempt.AddProxies(caddycompat.ProxiesOf(server))
+		r.Engine.NeverBlocked.AddProxies(caddycompat.ProxiesOf(server))
 		caddycompat.WrapPackets(server, g.WrapPackets)
 		r.Engine.Servers.HookUnguarded(ctx, app, server, caddycompat.Hooks{
 			Listener: func(inner net.Listener) net.Listener {

@@ -98,9 +98,9 @@ func (w Way) Encloses(inner Way) bool {
 // RequestTest looks at a request and changes nothing that decides its route.
 type RequestTest func(*http.Request) bool
 
-// Lookout returns a quick test, for the handler at w, of whether a request seems to be on its way to
+// HeadingTest returns a quick test, for the handler at w, of whether a request seems to be on its way to
 // goal. The test is only a hint. It is nil if no request goes from the one to the other.
-func (w Way) Lookout(goal Way) RequestTest {
+func (w Way) HeadingTest(goal Way) RequestTest {
 	shared := 0
 	for shared < min(len(w.steps), len(goal.steps)) && w.steps[shared].route() == goal.steps[shared].route() {
 		shared++
@@ -114,7 +114,7 @@ func (w Way) Lookout(goal Way) RequestTest {
 			return nil
 		}
 	}
-	return lookoutFor(goal.steps[shared:])
+	return headingTestFor(goal.steps[shared:])
 }
 
 func sameGroup(a, b *caddyhttp.Route) bool { return a.Group != "" && a.Group == b.Group }
@@ -125,7 +125,7 @@ type earlierRewrite struct {
 	applies RequestTest
 }
 
-func lookoutFor(steps []step) RequestTest {
+func headingTestFor(steps []step) RequestTest {
 	var needed, notTaken []RequestTest
 	var rewrites []earlierRewrite
 	stripped := false

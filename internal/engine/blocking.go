@@ -60,7 +60,7 @@ func (e *Engine) BlockOf(address netip.Addr) (_ blocklist.Block, blocked bool) {
 		return blocklist.Block{}, false
 	}
 	b, blocked := e.Blocks.Find(e.Now(), address)
-	return b, blocked && e.Exempt.Why(address) == ""
+	return b, blocked && e.NeverBlocked.Why(address) == ""
 }
 
 var blockedClient = &Refusal{Status: http.StatusForbidden, Cause: errors.New("the client is blocked")}
@@ -102,7 +102,7 @@ func (s *RequestState) blockIfDue(refused *Refusal, flood *Flood) {
 		}
 		penalty = flood.Block
 	}
-	if s.engine.Exempt.Why(s.Client()) != "" {
+	if s.engine.NeverBlocked.Why(s.Client()) != "" {
 		return
 	}
 	if b, begun := s.engine.Blocks.Punish(s.engine.Now(), s.Client(), penalty.Durations, penalty.rule); begun {

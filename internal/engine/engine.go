@@ -30,8 +30,8 @@ type Engine struct {
 	// Global is the rules that every site inherits.
 	Global *Scope
 	// Tally is nil unless the config has a dashboard.
-	Tally  *Tally
-	Exempt Exemptions
+	Tally        *Tally
+	NeverBlocked NeverBlocked
 	// LongestBlock is the longest duration in any block=.
 	LongestBlock clock.Duration
 

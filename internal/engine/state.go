@@ -185,7 +185,7 @@ func (s *RequestState) settingsFor(b *Block, scope *Scope, secondReading bool) *
 func (s *RequestState) NoticeUndeclaredProxy() {
 	if !s.lookedForProxy && forwarded.FromUndeclaredProxy(s.HTTP, s.Vars) {
 		s.engine.Observer.SawUndeclaredProxy(s.Peer())
-		s.engine.Exempt.noteUndeclared(s.Peer())
+		s.engine.NeverBlocked.noteUndeclared(s.Peer())
 	}
 	s.lookedForProxy = true
 }

@@ -62,7 +62,7 @@ func (b *Block) Provision(ctx caddy.Context) error {
 	// A proxy must never be blocked, but a range of all addresses would exempt every client.
 	trusted := proxies{ranges: slices.DeleteFunc(slices.Clone(realIPFrom.of(own).ranges), func(p netip.Prefix) bool { return p.Bits() == 0 })}
 	if len(trusted.ranges) > 0 {
-		b.engine.Exempt.AddProxies(trusted.contain)
+		b.engine.NeverBlocked.AddProxies(trusted.contain)
 	}
 	if server := caddycompat.ServerOf(ctx); server != nil && underscoresInHeaders.of(own) {
 		return caddycompat.KeepUnderscoreHeaders(server)
