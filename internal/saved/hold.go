@@ -17,18 +17,18 @@ type Hold struct {
 	keeper      *Keeper
 	zones       map[string]*zone.Zone
 	needsFile   bool
-	onlyMirrors bool
+	allOptional bool
 	logger      *zap.Logger
 }
 
 // Open starts to save a config's zones, which must be open, and loads those that no other hold
 // has. longBans says that the config has a line for which KeepsBan holds.
 func (k *Keeper) Open(zones []*zone.Zone, longBans bool, logger *zap.Logger) (*Hold, error) {
-	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, onlyMirrors: true, logger: logger}
+	h := &Hold{keeper: k, zones: map[string]*zone.Zone{}, needsFile: longBans, allOptional: true, logger: logger}
 	for _, z := range zones {
 		h.zones[z.ID] = z
 		h.needsFile = h.needsFile || z.IsQuota() && !isOptional(z)
-		h.onlyMirrors = h.onlyMirrors && isOptional(z)
+		h.allOptional = h.allOptional && isOptional(z)
 	}
 	if len(h.zones) == 0 || k.join(h) {
 		return h, nil
@@ -81,7 +81,7 @@ func (k *Keeper) loadHold(h *Hold) error {
 			wait = k.lockWait
 		}
 		switch err := k.open(wait); {
-		case err == nil, h.onlyMirrors:
+		case err == nil, h.allOptional:
 		case errors.Is(err, errInUse) && !h.needsFile:
 			h.logger.Warn("bans that operators set will not be loaded or saved", zap.Error(explain(k.path, err)))
 		default:
