@@ -47,6 +47,10 @@ func init() {
 		about:   "two equal servers; their ratio shows how far to trust the others",
 		servers: []server{caddy(noLimits, "", ""), caddy("no limits again", "", "")},
 	}, scenario{
+		name:    "core/floor",
+		about:   "Caddy's own cheapest handler, which sets one variable; no plugin costs much less",
+		servers: []server{caddy(noLimits, "", ""), caddy("log_skip", "", "log_skip")},
+	}, scenario{
 		name:    "core/admitted",
 		about:   "one limit_req by address; every request passes",
 		servers: append(bothReading("limit_req", ampleZone, ampleRule), haproxyAmple("ip", "src")...),
