@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -105,6 +106,7 @@ func (s server) withList(text func() string) server {
 
 // denying has the server show, before the load, that it denies a request.
 func (s server) denying(request testrig.Request) server {
+	request.Host = cmp.Or(request.Host, "localhost")
 	s.started = func(_ *task, process *testrig.Server) { process.Expect(request, 403) }
 	return s
 }
