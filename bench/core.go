@@ -48,8 +48,8 @@ func init() {
 		servers: []server{caddy(noLimits, "", ""), caddy("no limits again", "", "")},
 	}, scenario{
 		name:    "core/floor",
-		about:   "Caddy's own cheapest handler, which sets one variable; no plugin costs much less",
-		servers: []server{caddy(noLimits, "", ""), caddy("log_skip", "", "log_skip")},
+		about:   "Caddy's own cheapest handler, which sets one variable; and a site with no rules behind the gate",
+		servers: []server{caddy(noLimits, "", ""), caddy("log_skip", "", "log_skip"), caddy("the gate alone", ampleZone, "")},
 	}, scenario{
 		name:    "core/admitted",
 		about:   "one limit_req by address; every request passes",

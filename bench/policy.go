@@ -37,6 +37,7 @@ func init() {
 		{"fixed-headers", caddy("Caddy's header directive with x-ratelimit's fields, for comparison", ampleZone, ampleRule+
 			block("header", "X-RateLimit-Limit 1000001\nX-RateLimit-Remaining 1000000\nX-RateLimit-Reset 1800000000"))},
 		{"count", caddy("count=401", "", window+"window=1m count=401")},
+		{"flood", caddy("limit_flood and block=, with no block in force", ampleZone, "limit_flood\nlimit_req zone=a block=1m "+ampleBurst)},
 		{"ban", caddy("ban=15m", ampleZone, "limit_req zone=a ban=15m "+ampleBurst)},
 		{"queue", caddy("limit_conn with a queue", connZone, "limit_conn c 1000 queue=1000 timeout=10s")},
 		{"live-list", caddy("limit_req and a watched list", ampleZone, ampleRule+"deny file=list").
