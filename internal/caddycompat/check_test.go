@@ -45,3 +45,12 @@ func TestARouteThatDoesNotHoldTheHandlerIsNoticed(t *testing.T) {
 		}
 	}
 }
+
+func TestChainsThatServeAnotherPurposeAreNoticed(t *testing.T) {
+	if err := checkChains(primaryChain, errorChain); err != nil {
+		t.Error(err)
+	}
+	if checkChains(errorChain, primaryChain) == nil {
+		t.Error("swapped fields passed")
+	}
+}

@@ -2,13 +2,18 @@ package caddycompat
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"reflect"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"github.com/quic-go/quic-go/http3"
+	"go.uber.org/zap"
 )
 
 // privateField names a field of type T that the struct S does not export.
@@ -30,7 +35,29 @@ func checkPrivateFields() error {
 		http3Server.check(), routeMiddleware.check(), dialErrorCause.check()); err != nil {
 		return err
 	}
-	return checkReplacingHandlers()
+	return cmp.Or(checkReplacingHandlers(), checkChains(primaryChain, errorChain))
+}
+
+// checkChains looks that a server takes a request through the handler in one field, and its error
+// through the handler in the other.
+func checkChains(forRequests, forErrors privateField[caddyhttp.Server, caddyhttp.Handler]) (err error) {
+	server := &caddyhttp.Server{Errors: &caddyhttp.HTTPErrorConfig{Routes: caddyhttp.RouteList{{}}}}
+	for field := range reflect.TypeFor[caddyhttp.Server]().Fields() {
+		if field.Type == reflect.TypeFor[*zap.Logger]() {
+			*privateField[caddyhttp.Server, *zap.Logger](field.Name).of(server) = zap.NewNop()
+		}
+	}
+	*forRequests.of(server) = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return errReplaced })
+	*forErrors.of(server) = caddyhttp.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) error {
+		if cause, _ := r.Context().Value(caddyhttp.ErrorCtxKey).(error); errors.Is(cause, errReplaced) {
+			err = nil
+		}
+		return nil
+	})
+	defer func() { _ = recover() }() // another Caddy may need more of a server, and then the error stands
+	err = errors.New("requests cannot be met before a server's routes")
+	server.ServeHTTP(httptest.NewRecorder(), &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/"}, Header: http.Header{}})
+	return err
 }
 
 func (name privateField[S, T]) check() error {
