@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"reflect"
 
@@ -56,9 +55,14 @@ func checkChains(forRequests, forErrors privateField[caddyhttp.Server, caddyhttp
 	})
 	defer func() { _ = recover() }() // another Caddy may need more of a server, and then the error stands
 	err = errors.New("requests cannot be met before a server's routes")
-	server.ServeHTTP(httptest.NewRecorder(), &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/"}, Header: http.Header{}})
+	server.ServeHTTP(headerOnly{}, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/"}, Header: http.Header{}})
 	return err
 }
+
+// headerOnly is a response to which nothing is written.
+type headerOnly struct{ http.ResponseWriter }
+
+func (headerOnly) Header() http.Header { return http.Header{} }
 
 func (name privateField[S, T]) check() error {
 	owner := reflect.TypeFor[S]()
