@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"unicode"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
@@ -29,7 +30,7 @@ func (e *entrance) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 // the hooks. It writes the status itself, since handle_errors could pass the same request on.
 func (e *entrance) answers(w http.ResponseWriter, r *http.Request) bool {
 	if e.guarded {
-		if !validMethod(r.Method) || !validTarget(r) || !validHost(r.Host) {
+		if !validMethod(r.Method) || !validTarget(r) || !validHost(r.Host) || r.TLS != nil && !validServerName(r.TLS.ServerName) {
 			w.WriteHeader(http.StatusBadRequest)
 			return true
 		}
@@ -80,6 +81,12 @@ func validTarget(r *http.Request) bool {
 		return target.Host != ""
 	}
 	return r.URL.Path[0] == '/'
+}
+
+// validServerName takes only ASCII. Caddy's strict_sni_host takes a name with a long s or a Kelvin sign
+// for the Host with an s or a k, although the handshake has not used that site's client_auth.
+func validServerName(name string) bool {
+	return !strings.ContainsFunc(name, func(c rune) bool { return c > unicode.MaxASCII })
 }
 
 // validHost takes a name or an IPv6 address in brackets, and then perhaps a port. Caddy matches
