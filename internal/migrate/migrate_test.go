@@ -132,7 +132,7 @@ func TestWhatCannotBeCarriedIsClosed(t *testing.T) {
 	for _, input := range []string{
 		site("modsecurity on;"),
 		site("some_new_module_directive 1;"),
-		site("ssl_verify_client optional;"),
+		site("listen 443 ssl; ssl_verify_client optional;"),
 		"include absent.conf;" + site(""),
 		"geo $x { include absent.conf; }" + tested,
 		"geo $binary_remote_addr $x { default 1; }" + tested,

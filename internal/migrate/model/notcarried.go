@@ -61,7 +61,7 @@ var (
 		memcached_* passenger_* fancyindex_* sub_filter_* subs_filter_* ssi_* addition_types userid_* mp4_* hls_* mirror_* dav_*
 		create_full_put_path min_delete_depth image_filter_* upload_progress* vhost_traffic_status* status_zone opentracing_* otel_*
 		lua_* init_by_lua* init_worker_by_lua* js_import js_path js_include js_engine perl_modules perl_require geoip_* secure_link*
-		modsecurity_* match acme_* ancient_browser* modern_browser* ssl_client_certificate ssl_verify_depth ssl_crl ssl_ocsp*`)
+		modsecurity_* match acme_* ancient_browser* modern_browser* ssl_crl ssl_ocsp*`)
 
 	// tuning cannot change an answer: it is about memory, disks, kept connections and nginx's own log.
 	tuning = NewGlobs(`sendfile sendfile_max_chunk tcp_nodelay tcp_nopush keepalive_* *_hash_max_size *_hash_bucket_size aio aio_write
@@ -73,6 +73,11 @@ var (
 		*_temp_file_write_size *_temp_path *_socket_keepalive fastcgi_keep_conn *_ssl_session_reuse proxy_http_version
 		worker_* load_module user pid daemon`)
 )
+
+// clientAuthInputs decide whether ssl_verify_client can be carried. That also depends on the other
+// servers of a port, so it is an obstacle until package translate has seen them all.
+var clientAuthInputs = NewGlobs(`ssl_verify_client ssl_client_certificate ssl_verify_depth ssl_trusted_certificate ssl_crl ssl_ocsp
+	ssl_conf_command ssl_ciphers`)
 
 // advice says what happens without a directive, and what to use.
 var advice = []struct {
@@ -106,7 +111,13 @@ func (cfg *Config) addNotCarried(sc *Scope, s nginx.Statement) {
 		cfg.Report.Add(report.Left, s, "%s", cmp.Or(AdviceOn(name), why))
 		sc.Left = append(sc.Left, s)
 	}
+	isClientAuthInput := clientAuthInputs.Has(name) && sc.Context&(InHTTP|InServer) != 0 && len(s.Args) > 0
+	if isClientAuthInput {
+		sc.addOwn(s)
+	}
 	switch i := slices.IndexFunc(replaced, func(r replacement) bool { return r.Has(name) }); {
+	case isClientAuthInput && (name == "ssl_client_certificate" || name == "ssl_verify_depth"):
+		cfg.Report.Carry(s)
 	case protections.Has(name):
 		sc.addObstacle(s, off)
 	case otherContent.Has(name) && !off:

@@ -38,6 +38,7 @@ type site struct {
 	compressesAll bool
 	pageSets      pageSets
 	refusals      []model.Obstacle // those that close the whole server
+	clientAuth    *emit.Node       // the option of its tls lines, if it asks clients for certificates
 }
 
 // A routePoint is what is known of the requests that reach a point of the routes.

@@ -27,6 +27,9 @@ type siteBlock struct {
 	addresses []string
 	binds     []string
 	tls       bool
+	// standsAlone is set if the address has no name and must not share a site with one that has:
+	// Caddy would give that site's client_auth only to the names.
+	standsAlone bool
 	// In a default server's site, these serve the names of other servers that cannot be addresses.
 	otherRoutes []*emit.Node
 	otherSites  []*site
@@ -38,6 +41,9 @@ func (w *writer) wholeCaddyfile() (options, rest []*emit.Node) {
 	w.findLogs()
 	sites := w.sites()
 	listeners := w.listeners(sites)
+	for _, s := range sites {
+		s.carryClientAuth(listeners)
+	}
 	serverOptions := w.serverOptions(listeners, false)
 	for _, l := range listeners {
 		l.defaultSite.sharesErrors = l.defaultSite.sharesErrors || len(l.sites) > 1
@@ -64,7 +70,11 @@ func (w *writer) wholeCaddyfile() (options, rest []*emit.Node) {
 		}
 	}
 	if slices.ContainsFunc(listeners, func(l *listener) bool { return l.tls }) {
-		options = emit.Nodes(emit.Comment("Delete this line and the tls lines to have Caddy get certificates itself."), emit.Line("auto_https", "off"))
+		advice := "Delete this line and the tls lines to have Caddy get certificates itself."
+		if slices.ContainsFunc(sites, func(s *site) bool { return s.clientAuth != nil }) {
+			advice = "Delete this line and the two files after each tls to have Caddy get certificates itself. Keep client_auth."
+		}
+		options = emit.Nodes(emit.Comment(advice), emit.Line("auto_https", "off"))
 	}
 	return slices.Concat(options, serverOptions, w.logOptions(), w.limitsBlock(withHTTP)), emit.WithSnippets(rest)
 }
@@ -125,13 +135,13 @@ func (s *site) blocks(listeners []*listener, routes map[*site][]*emit.Node) []si
 				own.addresses = append(own.addresses, l.address(c.name))
 			}
 		}
-		rest := siteBlock{site: s, binds: own.binds, tls: l.tls}
+		rest := siteBlock{site: s, binds: own.binds, tls: l.tls, standsAlone: l.tls && s.clientAuth != nil}
 		if l.defaultSite == s {
 			rest.addresses = []string{l.address("")}
 			rest.otherRoutes, rest.otherSites = l.otherNames(routes)
 			rest.dispatches = len(l.patterns) > 0
 			// Caddy would try a site with both kinds of address before another's wildcard.
-			if !hasWildcard && len(l.patterns) == 0 {
+			if !hasWildcard && len(l.patterns) == 0 && !rest.standsAlone {
 				rest.addresses, own.addresses = append(own.addresses, rest.addresses...), nil
 			}
 		}
@@ -162,7 +172,7 @@ func joinBlocks(list []siteBlock, join func(*siteBlock, siteBlock) bool) []siteB
 next:
 	for _, b := range list {
 		for i := range out {
-			if out[i].tls == b.tls && emit.Text(out[i].otherRoutes) == emit.Text(b.otherRoutes) && join(&out[i], b) {
+			if out[i].tls == b.tls && out[i].standsAlone == b.standsAlone && emit.Text(out[i].otherRoutes) == emit.Text(b.otherRoutes) && join(&out[i], b) {
 				continue next
 			}
 		}
@@ -194,16 +204,27 @@ func (l *listener) otherNames(routes map[*site][]*emit.Node) (otherRoutes []*emi
 	return otherRoutes, otherSites
 }
 
-// certificate writes the tls directive. A server with no certificate uses its default server's.
-func (s *site) certificate(listeners []*listener) *emit.Node {
+// keyPairs returns the server's certificates and keys, or else its default server's, and whether
+// the first pair can be carried.
+func (s *site) keyPairs(listeners []*listener) (certificates, keys []nginx.Statement, fixed bool) {
 	from := s.server
 	for _, l := range listeners {
 		if len(from.All("ssl_certificate")) == 0 && l.tls && slices.Contains(l.sites, s) {
 			from = l.defaultSite.server
 		}
 	}
-	certificates, keys := from.All("ssl_certificate"), from.All("ssl_certificate_key")
-	if len(certificates) == 0 || len(keys) == 0 || !model.IsConstant(certificates[0].Args[0]+keys[0].Args[0]) {
+	certificates, keys = from.All("ssl_certificate"), from.All("ssl_certificate_key")
+	return certificates, keys, len(certificates) > 0 && len(keys) > 0 && model.IsConstant(certificates[0].Args[0]+keys[0].Args[0])
+}
+
+func (s *site) tlsFile(st nginx.Statement) string {
+	return escape(s.Source.Absolute(st.Args[0]), asText)
+}
+
+// certificate writes the tls directive.
+func (s *site) certificate(listeners []*listener) *emit.Node {
+	certificates, keys, fixed := s.keyPairs(listeners)
+	if !fixed {
 		s.Report.Add(report.Action, s.server.Statement, "it has no fixed ssl_certificate and key; add a tls line, or delete auto_https off")
 		return emit.Comment(todo + "name a certificate: tls CERTIFICATE KEY")
 	}
@@ -216,6 +237,8 @@ func (s *site) certificate(listeners []*listener) *emit.Node {
 	} else if ok && !slices.Equal(slices.Sorted(slices.Values(protocols.Args)), []string{"TLSv1.2", "TLSv1.3"}) {
 		s.Report.Add(report.Differs, protocols, "Caddy speaks TLS 1.2 and 1.3")
 	}
-	path := func(st nginx.Statement) string { return escape(s.Source.Absolute(st.Args[0]), asText) }
-	return emit.LineOrBlock(options, "tls", path(certificates[0]), path(keys[0])).From(certificates[0].At, keys[0].At)
+	if s.clientAuth != nil {
+		options = append(options, s.clientAuth)
+	}
+	return emit.LineOrBlock(options, "tls", s.tlsFile(certificates[0]), s.tlsFile(keys[0])).From(certificates[0].At, keys[0].At)
 }
