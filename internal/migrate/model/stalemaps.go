@@ -6,11 +6,13 @@ import (
 	"strings"
 
 	"github.com/caddylimits/caddy-limits/internal/migrate/report"
+	"github.com/caddylimits/caddy-limits/internal/nginx"
 )
 
-// nginx looks a map up once for a request. The plugin looks again when the source has changed,
-// as the URI does in a rewrite or an internal redirect. Asking the same question again can only
-// refuse more. Asking another may let in a request that nginx's kept answer refused.
+// nginx looks a map or geo up once for a request. The plugin looks again when the source has
+// changed, as the URI does in a rewrite, an internal redirect or a set of $args. Asking the same
+// question again can only refuse more. Asking another may let in a request that nginx's kept answer
+// refused.
 
 // A mapUse is what one server or location does with a map.
 type mapUse struct {
@@ -30,7 +32,7 @@ func (cfg *Config) findStaleMaps(server *Scope) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Variables.Tables)) {
 		table := cfg.Variables.Tables[name]
-		if table.Name != "map" || !cfg.Variables.ReadsURI("$"+name) || slices.ContainsFunc(table.Block, Named("volatile")) {
+		if table.Name == "geoip2" || !cfg.Variables.ReadsURI("$"+name) || slices.ContainsFunc(table.Block, Named("volatile")) {
 			continue
 		}
 		var uses []mapUse
@@ -44,7 +46,7 @@ func (cfg *Config) findStaleMaps(server *Scope) {
 			}
 		}
 		if len(before) > 0 {
-			cfg.Report.Add(report.Differs, table, "after an internal redirect the map is looked up again, where nginx keeps its first answer")
+			cfg.Report.Add(report.Differs, table, "when the URI changes it is looked up again, where nginx keeps its first answer")
 		}
 		for _, use := range uses {
 			followsAnother := len(before) > 1 || len(before) == 1 && !before[use.text]
@@ -58,10 +60,32 @@ func (cfg *Config) findStaleMaps(server *Scope) {
 
 // mayChangeURI reports whether a request may go on from sc with another URI.
 func mayChangeURI(sc *Scope) bool {
-	_, leaves := sc.AlwaysLeaves()
-	return slices.ContainsFunc(sc.Steps(), IsInternalRewrite) || len(sc.Own["try_files"]) > 0 ||
-		sc.Context == InLocation && !leaves && sc.Handler == nil && len(sc.All("index")) > 0 ||
+	return slices.ContainsFunc(sc.Steps(), changesURI) || len(sc.Own["try_files"]) > 0 || looksForIndex(sc) ||
 		slices.ContainsFunc(pagesOf(sc), func(page ErrorPage) bool { return page.Status != ErrorStatus && !IsURL(page.Target) })
+}
+
+func changesURI(st Step) bool {
+	return IsInternalRewrite(st) || st.Name == "set" && VariableName(st.Args[0]) == "args"
+}
+
+// looksForIndex reports whether sc sends a request for a folder on to its index, which is
+// index.html if no line names one.
+func looksForIndex(sc *Scope) bool {
+	_, leaves := sc.AlwaysLeaves()
+	namesFile := sc.IsExact() && !strings.HasSuffix(sc.Pattern, "/")
+	return sc.Context == InLocation && !leaves && sc.Handler == nil && !namesFile
+}
+
+// choosersOfNextURI returns the lines that nginx reads to find where a request goes from sc.
+func choosersOfNextURI(sc *Scope) []nginx.Statement {
+	lines := slices.Concat(sc.Own["try_files"], sc.All("error_page"))
+	if looksForIndex(sc) {
+		lines = append(lines, sc.All("index")...)
+	}
+	if owner := sc.Owner("root", "alias"); owner != nil && (looksForIndex(sc) || len(sc.Own["try_files"]) > 0) {
+		lines = slices.Concat(lines, owner.Own["root"], owner.Own["alias"])
+	}
+	return lines
 }
 
 func pagesOf(sc *Scope) []ErrorPage {
@@ -91,7 +115,7 @@ func (cfg *Config) useOf(sc *Scope, name string) mapUse {
 			note(st.String(), st.Then != nil && reads(st.Args...) && (!onlySets || OverridesLocation(st.Then)))
 			stores = stores || slices.ContainsFunc(steps, func(st Step) bool { return st.Name == "set" })
 		}
-		rewritten = rewritten || use.text != "" && slices.ContainsFunc(steps, IsInternalRewrite)
+		rewritten = rewritten || use.text != "" && slices.ContainsFunc(steps, changesURI)
 	}
 	if sc.Context != InLocation {
 		return use
@@ -104,7 +128,7 @@ func (cfg *Config) useOf(sc *Scope, name string) mapUse {
 	if realm := sc.Value("auth_basic", ""); reads(realm) {
 		note(realm, true)
 	}
-	for _, st := range sc.Own["try_files"] {
+	for _, st := range choosersOfNextURI(sc) {
 		if reads(st.Args...) {
 			note(st.String(), false)
 		}
