@@ -26,10 +26,10 @@ var warnings struct {
 // plain line. Nothing is printed, as long as each config that run loads has Logging.
 func CollectWarnings(run func()) []string {
 	// Until a config is loaded, as while a Caddyfile is adapted, the log can only be buffered.
-	_, original, buffer := caddy.BufferedLog()
+	buffered, original, buffer := caddy.BufferedLog()
 	run()
 	buffer.FlushTo(zap.New(warningCore{}))
-	caddy.UnbufferDefaultLogger(original)
+	*buffered = *original // the oldest supported Caddy has no function that ends the buffering
 
 	warnings.Lock()
 	defer warnings.Unlock()
