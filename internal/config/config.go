@@ -29,6 +29,8 @@ type Global struct {
 	GeoIP2ProxyRecursive bool `json:"geoip2_proxy_recursive,omitempty"`
 	// Variables that depend on other variables.
 	Maps []Map `json:"maps,omitempty"`
+	// Variables that divide clients into groups by a hash.
+	Splits []Split `json:"split_clients,omitempty"`
 	// Where zones with "sync" are shared.
 	Store *storeconfig.Config `json:"store,omitempty"`
 	// How much of its limit, in percent, a key must use to be reported as near it. Default: 80.

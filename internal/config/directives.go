@@ -47,6 +47,7 @@ func init() {
 		"limit_conn_zone":   {contexts: InGlobal, words: 2, read: readZone},
 		"geo":               {contexts: InGlobal, block: true, read: readGeo},
 		"map":               {contexts: InGlobal, block: true, read: readMap},
+		"split_clients":     {contexts: InGlobal, block: true, read: readSplit},
 		"store":             {contexts: InGlobal, words: 1, read: readStore},
 		"limit_near":        {contexts: InGlobal, words: 1, read: readNear},
 
@@ -94,7 +95,7 @@ var Dialect = nginx.Dialect{EndsAtLineBreak: endsAtLineBreak}
 
 func endsAtLineBreak(block string, words []string, next string) bool {
 	switch block {
-	case "geo", "map":
+	case "geo", "map", "split_clients":
 		return len(words) > 1 || strings.HasPrefix(words[0], "file=") || slices.Contains([]string{"hostnames", "volatile", "ranges", "proxy_recursive"}, words[0])
 	case "geoip2":
 		return endsGeoIP2Line(words, next)

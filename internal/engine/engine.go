@@ -80,7 +80,7 @@ func (e *Engine) CompileGlobal(ctx caddy.Context, global *config.Global) (err er
 	if err != nil {
 		return err
 	}
-	if err := e.Variables.Define(global.Geos, global.Maps, lookups...); err != nil {
+	if err := e.Variables.Define(global.Geos, global.Maps, global.Splits, lookups...); err != nil {
 		return err
 	}
 	e.recordsStatus = e.offersPlaceholders && (e.Variables.DefinitionsReadResponse() || caddycompat.MayReadPlaceholders(ctx, placeholderPrefix+"status"))

@@ -26,7 +26,7 @@ import (
 func refusal(t testing.TB, key string) (*Observer, engine.Judgement) {
 	t.Helper()
 	var set variables.Set
-	err := set.Define(nil, nil)
+	err := set.Define(nil, nil, nil)
 	z := &engine.Zone{Zone: zone.Zone{State: zone.NewState(zone.Req, 1<<20), Name: "a", ID: "a"}}
 	if err == nil {
 		z.Key, err = set.CompileKey(key, variables.Grouping{})

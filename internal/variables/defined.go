@@ -35,9 +35,9 @@ func (d *definition) resolve(name string) (part, error) {
 	return found, nil
 }
 
-// Define adds the variables of geo, map and geoip2 blocks, and the named groups of the maps' regexes.
-// It must come before anything is compiled.
-func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map, lookups ...GeoIP2) error {
+// Define adds the variables of geo, map, split_clients and geoip2 blocks, and the named groups of the
+// maps' regexes. It must come before anything is compiled.
+func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map, splits []config.Split, lookups ...GeoIP2) error {
 	s.defined, s.Headers = map[string]*definition{}, map[string]bool{}
 	var names []string
 	define := func(name string, at nginx.Position, compile func() (part, error)) error {
@@ -60,6 +60,11 @@ func (s *Set) Define(geos []config.Geo, mapBlocks []config.Map, lookups ...GeoIP
 	}
 	for _, v := range lookups {
 		if err := define(v.Name, v.At, func() (part, error) { return s.compileGeoIP2(&v) }); err != nil {
+			return err
+		}
+	}
+	for _, split := range splits {
+		if err := define(split.Name, split.At, func() (part, error) { return s.compileSplit(&split) }); err != nil {
 			return err
 		}
 	}

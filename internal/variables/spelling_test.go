@@ -18,7 +18,7 @@ func spellingKey(t testing.TB, text string, grouping Grouping) *Key {
 	err := set.Define(nil, []config.Map{
 		{Name: "plan", Source: "$http_x_api_key", Default: "free"},
 		{Name: "token", Source: "$http_authorization", Entries: [][2]string{{"~^Bearer (.*)", "$1"}}},
-	})
+	}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

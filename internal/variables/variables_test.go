@@ -35,7 +35,7 @@ func testSet(t testing.TB) *Set {
 		{Name: "other", Source: "$arg_q", Entries: [][2]string{{`~(?<version>never)`, "1"}, {`~^caf.*\d`, "2"}}},
 		{Name: "plan", Source: "$http_x_plan", Default: "free", Entries: [][2]string{{"gold", "paid"}, {`~^v(?<version>\d+)-(\w+)`, "$2:$version:$net"}}},
 		{Name: "slow", Source: "$arg_slow", Entries: [][2]string{{`~^(?=a)(a+)+$`, "1"}}},
-	})
+	}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

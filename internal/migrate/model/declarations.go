@@ -13,7 +13,7 @@ import (
 
 // IsDeclaration reports whether a directive declares a zone or defines variables.
 func IsDeclaration(name string) bool {
-	return slices.Contains([]string{"geo", "map", "geoip2", "geoip2_proxy", "geoip2_proxy_recursive", "limit_req_zone", "limit_conn_zone"}, name)
+	return slices.Contains([]string{"geo", "map", "split_clients", "geoip2", "geoip2_proxy", "geoip2_proxy_recursive", "limit_req_zone", "limit_conn_zone"}, name)
 }
 
 // IsZone reports whether a declaration is a zone's.

@@ -35,7 +35,7 @@ var (
 		source_charset charset_map uwsgi_modifier? http2_push http2_push_preload`)
 
 	// otherVariables define the variable that is their first argument to start with "$".
-	otherVariables = NewGlobs(`js_set js_var perl_set set_by_lua* keyval auth_jwt_claim_set set_* split_clients`)
+	otherVariables = NewGlobs(`js_set js_var perl_set set_by_lua* keyval auth_jwt_claim_set set_*`)
 
 	// replaced are those for which Caddy has a behaviour of its own.
 	replaced = []replacement{

@@ -15,7 +15,7 @@ import (
 
 // VariableTable knows the variables that a configuration defines, by their names in lower case.
 type VariableTable struct {
-	Tables      map[string]nginx.Statement // geo and map; as in nginx, the last of a name counts
+	Tables      map[string]nginx.Statement // geo, map and split_clients; as in nginx, the last of a name counts
 	sets        map[string][]nginx.Statement
 	Groups      map[string]string // named groups of regexes outside maps, to their spelling there
 	tableGroups map[string]bool   // named groups of the maps' regexes
@@ -115,7 +115,7 @@ var GroupName = regexp.MustCompile(`\(\?P?[<'](\w+)[>']`)
 // DefinedBy returns the variables that a declaration defines, as they are written.
 func DefinedBy(s nginx.Statement) (uses []string) {
 	switch s.Name {
-	case "geo", "map":
+	case "geo", "map", "split_clients":
 		return s.Args[len(s.Args)-1:]
 	case "geoip2":
 		for _, entry := range source.Flatten(s.Block) {
@@ -147,7 +147,7 @@ func (v *VariableTable) define(name string, s nginx.Statement) {
 		if slices.Contains(v.inputs[name], "binary_remote_addr") {
 			v.broken[name] = "$" + name + " always has its default, because geo cannot read $binary_remote_addr; write $remote_addr"
 		}
-	default:
+	case "map":
 		v.defineMap(name, s)
 	}
 }
@@ -274,6 +274,8 @@ func (v *VariableTable) Fault(texts ...string) string {
 			return v.broken[name]
 		case len(v.sets[name]) > 0 && (isTable || isBuiltIn(name) && !v.isOnlySetByAuth(name) || v.Groups[name] != ""):
 			return "$" + name + " is changed by set although it has another definition; give the two different names"
+		case v.Tables[name].Name == "split_clients" && v.hidesClock(name):
+			return "$" + name + " reads the time through another variable, so in Caddy it could change during a request; name the time in its source"
 		case stored || isTable || isBuiltIn(name):
 		case strings.Contains(strings.Join(texts, " "), "${"+strings.ToUpper(name)+"}"):
 			return "${" + strings.ToUpper(name) + "} looks like a gap in a template; fill it in, as envsubst does, and migrate again"
@@ -282,6 +284,13 @@ func (v *VariableTable) Fault(texts ...string) string {
 		}
 	}
 	return ""
+}
+
+// hidesClock reports whether a table's source depends on the time without naming it.
+func (v *VariableTable) hidesClock(name string) bool {
+	source := v.Tables[name].Args[0]
+	reads := slices.Collect(maps.Keys(v.Reads(source)))
+	return !variables.NamesClock(source) && slices.ContainsFunc(reads, func(read string) bool { return variables.NamesClock("$" + read) })
 }
 
 // isOnlySetByAuth tells the idiom that keeps a header of the authentication service under its own name.

@@ -22,6 +22,12 @@ func (w *rewriter) limitsApp(app object) {
 			items(table, "files")[i] = w.absolute(fmt.Sprint(path))
 		}
 	}
+	for _, split := range children(app, "split_clients") {
+		if sandbox.IsRandom(text(split, "source")) {
+			w.omit(text(split, "at"), "split_clients")
+			split["source"] = sandbox.FixedSource
+		}
+	}
 	w.rules(app)
 }
 

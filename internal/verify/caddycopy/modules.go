@@ -66,7 +66,7 @@ var (
 	}
 	fileMatcherFields = fields{kept: `root try_files try_policy split_path`}
 	limitsFields      = fields{
-		kept:    `zones geos maps geoip2 geoip2_proxies geoip2_proxy_recursive rules near_percent`,
+		kept:    `zones geos maps split_clients geoip2 geoip2_proxies geoip2_proxy_recursive rules near_percent`,
 		ignored: `store`,
 	}
 	ruleFields = fields{

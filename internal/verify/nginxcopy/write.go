@@ -165,6 +165,9 @@ func (w *writer) block(n *nginxconf.Node) {
 		w.close()
 	case n.Name == "upstream":
 		w.upstream(n)
+	case n.Name == "split_clients" && sandbox.IsRandom(n.Arg(0)):
+		w.omit(n.Statement)
+		w.verbatim(nginx.Statement{At: n.At, Name: n.Name, Args: []string{sandbox.FixedSource, n.Arg(1)}, Block: n.Block})
 	case keptTables[n.Name]:
 		w.verbatim(n.Statement)
 	case n.Name == "geoip2" && len(n.Args) == 1 && w.load(geoIP2):
