@@ -47,8 +47,8 @@ func init() {
 		about:   "two equal servers; their ratio shows how far to trust the others",
 		servers: []server{caddy(noLimits, "", ""), caddy("no limits again", "", "")},
 	}, scenario{
-		name:    "core/floor",
-		about:   "Caddy's own cheapest handler, which sets one variable; and a site with no rules behind the gate",
+		name:    "core/reference",
+		about:   "one of Caddy's own handlers, which sets one variable; and a site with no rules behind the gate",
 		servers: []server{caddy(noLimits, "", ""), caddy("log_skip", "", "log_skip"), caddy("the gate alone", ampleZone, "")},
 	}, scenario{
 		name:    "core/admitted",
