@@ -74,16 +74,10 @@ func checkTLSWrapper() error {
 // BareTCPListener returns the TCP listener inside one that Caddy has opened, or nil if anything but
 // Caddy's count of its users stands between the two.
 func BareTCPListener(listener net.Listener) *net.TCPListener {
-	wrapper := reflect.ValueOf(listener)
-	if wrapper.Type().String() != "caddy.deleteListener" || wrapper.Kind() != reflect.Struct {
+	if reflect.TypeOf(listener).String() != "caddy.deleteListener" {
 		return nil
 	}
-	inner := wrapper.FieldByName("Listener")
-	if !inner.IsValid() {
-		return nil
-	}
-	tcp, _ := inner.Interface().(*net.TCPListener)
-	return tcp
+	return embedded[*net.TCPListener](listener, "Listener")
 }
 
 // KeepAliveOf returns the TCP keep-alive that Caddy gives a server's connections.

@@ -155,14 +155,15 @@ func unwrap(conn net.Conn) net.Conn {
 	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		return wrapper.NetConn()
 	}
-	wrapper := reflect.Indirect(reflect.ValueOf(conn))
-	if wrapper.Kind() != reflect.Struct {
-		return nil
+	return embedded[net.Conn](conn, "Conn")
+}
+
+// embedded returns a wrapper's exported field of that name, or the zero value if it holds no T.
+func embedded[T any](wrapper any, name string) (inner T) {
+	if value := reflect.Indirect(reflect.ValueOf(wrapper)); value.Kind() == reflect.Struct {
+		if field := value.FieldByName(name); field.IsValid() && field.CanInterface() {
+			inner, _ = field.Interface().(T)
+		}
 	}
-	field := wrapper.FieldByName("Conn")
-	if !field.IsValid() || !field.CanInterface() {
-		return nil
-	}
-	inner, _ := reflect.TypeAssert[net.Conn](field)
 	return inner
 }

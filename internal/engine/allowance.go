@@ -63,12 +63,12 @@ func (e *Engine) checkZonePlaceholders(httpConfig []byte) error {
 	}
 	for _, at := range used {
 		whole, name := httpConfig[at[0]:at[1]], string(httpConfig[at[2]:at[3]])
-		switch dot := strings.LastIndexByte(name, '.'); {
+		switch zoneName, field := cutZoneField(name); {
 		case httpConfig[at[0]-1] == '\\':
-		case dot < 0 || !slices.Contains(zoneFields, name[dot+1:]):
+		case field == "":
 			return fmt.Errorf("%s: after the zone's name write .limit, .used, .remaining or .reset", whole)
-		case !slices.Contains(declared, name[:dot]):
-			return fmt.Errorf("%s: no zone is called %q%s", whole, name[:dot], suggest.Hint(name[:dot], declared))
+		case !slices.Contains(declared, zoneName):
+			return fmt.Errorf("%s: no zone is called %q%s", whole, zoneName, suggest.Hint(zoneName, declared))
 		}
 	}
 	return nil
@@ -77,11 +77,20 @@ func (e *Engine) checkZonePlaceholders(httpConfig []byte) error {
 // parseZonePlaceholder takes apart what follows "limits." in such a placeholder. It returns nil for any other.
 func (e *Engine) parseZonePlaceholder(name string) (z *Zone, field string) {
 	name, ofZone := strings.CutPrefix(name, "zone.")
-	dot := strings.LastIndexByte(name, '.')
-	if !ofZone || dot < 0 || !slices.Contains(zoneFields, name[dot+1:]) {
+	name, field = cutZoneField(name)
+	if !ofZone || field == "" {
 		return nil, ""
 	}
-	return e.zones[name[:dot]], name[dot+1:]
+	return e.zones[name], field
+}
+
+// cutZoneField splits NAME.FIELD. Both results are empty if the text does not end in a field.
+func cutZoneField(text string) (name, field string) {
+	dot := strings.LastIndexByte(text, '.')
+	if dot < 0 || !slices.Contains(zoneFields, text[dot+1:]) {
+		return "", ""
+	}
+	return text[:dot], text[dot+1:]
 }
 
 // peek returns a free claim on a rate zone that the request has not met, by the zone's first line.
